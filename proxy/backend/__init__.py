@@ -1,0 +1,1 @@
+"""Everything that knows or calls llama-server, llama-skein and llama-swap."""
