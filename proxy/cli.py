@@ -1,0 +1,85 @@
+"""The command line."""
+
+import argparse
+import contextlib
+import gc
+import resource
+import sys
+from collections.abc import Sequence
+
+import uvloop
+
+from proxy import __version__, app
+from proxy.commands import CommandFailed, agent_config, check
+from proxy.logs import make_logger
+from proxy.settings import BadSetting, Settings, load
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    try:
+        match arguments.command:
+            case "check":
+                uvloop.run(check.run(settings_from(arguments), arguments.model, arguments.api_key))
+            case "agent-config":
+                uvloop.run(agent_config.run(arguments.agent, arguments.proxy, arguments.model, arguments.api_key))
+            case _:
+                _serve(settings_from(arguments))
+    except (BadSetting, CommandFailed) as error:
+        print(f"skein-proxy: {error}", file=sys.stderr)
+        return 2 if isinstance(error, BadSetting) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    given = vars(arguments)
+    return load({name: given.get(name) for name in ("backend", "host", "port")}, given.get("config"))
+
+
+def _serve(settings: Settings) -> None:
+    # Each stream takes two sockets, and the usual soft limit is 1024.
+    with contextlib.suppress(ValueError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    sys.setswitchinterval(0.001)  # a large trim runs in a thread, and streams must get their turn
+    gc.freeze()  # the modules are here to stay, so collections need not walk them
+    try:
+        uvloop.run(app.serve(settings, make_logger(settings)))
+    except OSError as error:
+        raise CommandFailed(
+            f"cannot listen on host {settings.host!r}, port {settings.port}: {error.strerror}"
+        ) from None
+
+
+def parser() -> argparse.ArgumentParser:
+    defaults = {name: field.default for name, field in Settings.model_fields.items()}
+    # Suppressed defaults let these come before or after `check`.
+    backend = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    backend.add_argument("--backend", metavar="URL", help=f"the server to forward to (default {defaults['backend']})")
+    backend.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    model = argparse.ArgumentParser(add_help=False)
+    model.add_argument("--model", metavar="ID", help="needed if the backend has several")
+    model.add_argument("--api-key", metavar="KEY", help="the backend's key, if it has one")
+
+    top = argparse.ArgumentParser(
+        prog="skein-proxy",
+        parents=[backend],
+        description="Keeps agents alive when the context window fills. With no command, it serves.",
+        epilog="A flag beats a SKEIN_PROXY_* variable, which beats the file.",
+    )
+    top.add_argument("--host", help=f"the address to listen on (default {defaults['host']})")
+    top.add_argument("--port", help=f"the port to listen on (default {defaults['port']})")
+    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND")
+    commands.add_parser("check", parents=[backend, model], help="test a live backend against the proxy's contract")
+    config = commands.add_parser("agent-config", parents=[model], help="print an agent's settings for the live window")
+    config.add_argument("agent", choices=agent_config.AGENTS)
+    config.add_argument(
+        "--proxy",
+        metavar="URL",
+        default=f"http://{defaults['host']}:{defaults['port']}",
+        help="a running proxy (default %(default)s)",
+    )
+    return top

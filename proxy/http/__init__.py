@@ -1,0 +1,1 @@
+"""The client's side: relaying, streams, the retry loop and error responses."""

@@ -1,0 +1,63 @@
+"""Our public headers, and the rules for which of the others cross the proxy."""
+
+import random
+from collections.abc import Mapping
+
+from multidict import CIMultiDict, CIMultiDictProxy, istr
+
+from proxy.backend.contract import MAX_SAFE_CTX_HEADER
+
+CEILING = istr(MAX_SAFE_CTX_HEADER)
+VERIFIED = istr("X-Skein-Ctx-Verified")
+TRIMMED = istr("X-Skein-Trimmed")
+TRIM = istr("X-Skein-Trim")
+REQUEST_ID = istr("X-Request-Id")
+
+_HOP_BY_HOP = (
+    "Connection",
+    "Keep-Alive",
+    "Proxy-Authenticate",
+    "Proxy-Authorization",
+    "Proxy-Connection",
+    "TE",
+    "Trailer",
+    "Transfer-Encoding",
+    "Upgrade",
+)
+_NOT_TO_CLIENT = frozenset(name.lower() for name in _HOP_BY_HOP)
+_NOT_TO_BACKEND = _NOT_TO_CLIENT | {"host", "content-length", "expect", TRIM.lower()}
+_DECODED = ("gzip", "deflate", "br", "zstd")  # aiohttp undoes these as it reads
+
+
+def for_backend(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return without_coding(_end_to_end(headers, _NOT_TO_BACKEND))
+
+
+def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return _end_to_end(headers, _NOT_TO_CLIENT)
+
+
+def without_coding(headers: CIMultiDict[str]) -> CIMultiDict[str]:
+    """For a body that aiohttp has decompressed."""
+    if headers.get("Content-Encoding", "").lower() in _DECODED:
+        del headers["Content-Encoding"]
+    return headers
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    given = headers.get(REQUEST_ID, "")
+    usable = 0 < len(given) <= 200 and given.isascii() and given.isprintable()
+    return given if usable else f"{random.getrandbits(64):016x}"
+
+
+def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIMultiDict[str]:
+    if "Connection" in headers:
+        unwanted |= {name.strip() for name in ",".join(headers.getall("Connection")).lower().split(",")}
+    return CIMultiDict(
+        [
+            # aiohttp writes headers as UTF-8, and raises on the stray bytes that it accepted when reading.
+            (name, value if value.isascii() else value.encode(errors="replace").decode())
+            for name, value in headers.items()
+            if name.lower() not in unwanted
+        ]
+    )
