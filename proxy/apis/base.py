@@ -111,15 +111,12 @@ def role_of(message: Json) -> Role:
 
 
 def arguments_piece(arguments: object, path: Path) -> Piece:
-    """Servers parse the arguments before rendering them, so an escaped character counts as itself."""
-    if not isinstance(arguments, str):
-        return Piece(Kind.ARGUMENTS, msgspec.json.encode(arguments).decode(), path)
-    if "\\u" in arguments:
-        try:
-            return arguments_piece(msgspec.json.decode(arguments, type=Json), path)
-        except ValueError:
-            pass  # the backend will say what it makes of them
-    return Piece(Kind.ARGUMENTS, arguments, path)
+    """Servers parse the arguments, and templates write them anew: spaced, and without `\\u` escapes."""
+    try:
+        value = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
+    except ValueError:
+        return Piece(Kind.ARGUMENTS, string(arguments), path)  # the backend will say what it makes of them
+    return Piece(Kind.ARGUMENTS, msgspec.json.format(msgspec.json.encode(value), indent=0).decode(), path)
 
 
 def chat_call(call_id: object, name: object, arguments: str) -> Json:

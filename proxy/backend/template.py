@@ -8,7 +8,7 @@ from proxy.trim.size import Template
 
 _WORD = "a"
 _THOUGHT = "Pondering"
-_ARGUMENTS = '{"path":"a"}'
+_ARGUMENTS = '{"path": "a"}'
 _CALL_ID = "a1B2c3D4e"  # Mistral's templates insist on nine letters and digits
 
 _USER = {"role": "user", "content": _WORD}

@@ -14,7 +14,7 @@ from proxy.backend.tokenizer import CountingFailed
 from proxy.fit.memory import Corrections, Fingerprint, Memory
 from proxy.fit.sizer import Sizer
 from proxy.trim.plan import plan
-from proxy.trim.report import CannotFit, Obstacle, Report, Trim
+from proxy.trim.report import CannotFit, Fate, Obstacle, Report, Trim
 from proxy.trim.size import UNLIMITED, Costs, Size
 
 # A plan that proves too large is made again for a smaller limit. Those limits are rungs on a fixed
@@ -102,7 +102,9 @@ class Cutter:
         """The exact size, unless the previous turn's already shows that this one fits."""
         assert send.trim and send.prompt
         fingerprint = self._fingerprint(send.prompt, send.body)
-        if self.estimating or self._memory.most_tokens(fingerprint) <= limit:
+        # The plan has only an upper bound for a shortened text, too loose to report.
+        shortened = Fate.SHORTENED in send.trim.fates.values()
+        if self.estimating or (not shortened and self._memory.most_tokens(fingerprint) <= limit):
             return None
         try:
             tokens = await self._sizer.exact((await self._sizer.document()).edited(send.trim), self.corrections)

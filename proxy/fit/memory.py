@@ -28,7 +28,8 @@ class Fingerprint:
         self.parts = [prompt.tools, prompt.system, prompt.instructions, *items]
         self.hashes = array("Q", map(xxh3_64_intdigest, self.parts))
         self.body_bytes = body_bytes
-        opening = self.hashes[_OUTSIDE : _OUTSIDE + _KEY_MESSAGES]
+        # The newest message is no part of the key, since it loses its `cache_control` on the next turn.
+        opening = self.hashes[_OUTSIDE : _OUTSIDE + min(max(len(items) - 1, 1), _KEY_MESSAGES)]
         # Its own key first, then the keys that it had as a shorter conversation.
         self.keys = [hash((epoch, *opening[:length])) for length in range(len(opening), -1, -1)]
 

@@ -34,6 +34,7 @@ def shorten_arguments(text: str, counts: Sequence[int], room: Size) -> str:
         value = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.MsgspecError, RecursionError):
         value = {"arguments": text}
+    density *= len(text.encode()) / json_bytes(value)  # it was counted with spaces, and is sized without
     budget = min(int(room.tokens / max(density, 0.01)), room.guard_bytes)
     return msgspec.json.encode(_shrink(value, budget, 0)).decode()
 

@@ -1,0 +1,83 @@
+"""Fuzzing the three readers: a body is unreadable, or it can be trimmed and written back."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.apis import CHAT, MESSAGES, RESPONSES
+from proxy.apis.base import Unreadable
+from proxy.apis.document import Document
+from proxy.apis.prompt import guard_count, peek
+from proxy.fit.estimate import estimate
+from proxy.trim.markers import texts_to_count
+from proxy.trim.plan import plan
+from proxy.trim.report import CannotFit
+from proxy.trim.size import Costs, Size, Template
+from tests.support.conversations import assistant, image, prose, request, step, tool_loop, user
+
+HISTORY = [
+    *tool_loop(1, 90),
+    assistant(prose(60)),
+    user([{"type": "text", "text": prose(60)}, image(100)]),
+    *step(3, [{"type": "text", "text": prose(400)}, image(100)], reasoning_content="Hm.", arguments={"a": prose(300)}),
+]
+WORDS = "text type role content user assistant tool system image tool_use tool_result function_call message input"
+words = st.sampled_from(WORDS.split())
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | words | st.sampled_from(["", "\ud800", "[1]", 10**400]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def slots(value):
+    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from slots(value[key])
+
+
+@pytest.mark.parametrize("api", [CHAT, MESSAGES, RESPONSES], ids=lambda api: api.name)
+@settings(max_examples=600)
+@given(st.data())
+def test_wrong_types_anywhere(api, data):
+    body = json.loads(json.dumps(request(api.name, HISTORY)))
+    for _ in range(data.draw(st.integers(1, 3))):
+        places = list(slots(body))
+        holder, key = places[data.draw(st.integers(0, len(places) - 1))]
+        if data.draw(st.booleans()):
+            holder[key] = data.draw(junk)
+        else:
+            del holder[key]
+    raw = json.dumps(body).encode()
+    if (prompt := peek(raw)) is None:
+        return
+    assert guard_count(prompt) >= 0
+    try:
+        document = Document(api, raw, api.guarded)
+    except Unreadable:
+        return
+    assert json.loads(document.body(document.messages)) == body
+    costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
+    trim = plan(document.conversation, costs, Size(data.draw(st.integers(300, 1500)), 4000))
+    if not isinstance(trim, CannotFit):
+        edited = document.edited(trim)
+        assert document.as_chat(edited)["messages"] is not None
+        assert Document(api, document.body(edited), api.guarded).messages == edited
+
+
+def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
+    def says(role, text):
+        return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
+
+    start = [says("developer", "a"), says("developer", "b"), says("user", "environment"), says("user", "task")]
+    turns = [m for n in range(60) for m in step(n, prose(100), reasoning_content=prose(30), content="Reading.")]
+    items = start + request("responses", turns)["input"]
+    document = Document(RESPONSES, json.dumps({"input": items}).encode(), False)
+    costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
+    edited = document.edited(plan(document.conversation, costs, Size(1500, 1 << 50)))
+    assert edited[:3] == start[:3]
+    assert edited[3]["content"][0]["text"].startswith("task\n\n[Some earlier turns")
+    kinds = [item["type"] for item in edited[4:]]
+    assert kinds == ["reasoning", "message", "function_call", "function_call_output"] * (len(kinds) // 4)

@@ -1,0 +1,46 @@
+"""The stream scanner, on recorded streams and under fuzzing."""
+
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.apis import CHAT, MESSAGES, RESPONSES, usage
+from proxy.http.events import Aligner, Sign, classify, split
+from tests.support import wire
+
+FRAGMENTS = [b"\n", b"\n\n", b"\r\n", b"data: ", b"error:", b":", b"{", b"}", b'"error"', b'{"usage":{"prompt_tokens":']
+streams = st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=5) | st.just(b"1}}")).map(b"".join)
+
+
+@given(streams, st.lists(st.integers(0, 200)))
+def test_however_it_is_cut_up_a_stream_comes_out_whole_and_aligned(stream, cuts):
+    aligner = Aligner()
+    runs = [aligner.feed(stream[a:b]) for a, b in pairwise([0, *sorted(cuts), len(stream)])]
+    assert b"".join(runs) + aligner.rest == stream
+    assert all(run.endswith((b"\n\n", b"\r\n\r\n", b"\r\r")) for run in runs if run)
+    assert b"\n\n" not in aligner.rest
+
+
+@given(streams, st.sampled_from([CHAT, MESSAGES, RESPONSES]))
+def test_any_bytes_can_be_scanned(stream, api):
+    assert b"".join(split(stream)) == stream
+    assert all(isinstance(classify(event), Sign | dict) for event in split(stream))
+    assert (usage.prompt_tokens(api, stream) or 0) >= 0
+    assert usage.restate_events(api, stream, 5).count(b"\n") == stream.count(b"\n")
+
+
+def test_loading_text_is_told_from_model_output():
+    signs = list(map(classify, split(wire.recorded("skein-loading-then-answer")["body"].encode())))
+    assert signs[-4:] == [Sign.OUTPUT] * 4
+    assert set(signs[:-4]) == {Sign.LOADING}
+    assert classify(b'data: {"id":"1","choices":[{"index":0,"delta":{"reasoning_content":"Hm"}}]}\n\n') is Sign.OUTPUT
+
+
+@pytest.mark.parametrize("text", [r"\"usage\":{\"prompt_tokens\":5}", r"\n\ndata: [DONE]", r"\"error\""])
+def test_model_text_cannot_pose_as_protocol(text):
+    event = b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}]}\n\n' % text.encode()
+    assert classify(event) is Sign.OUTPUT
+    assert (usage.prompt_tokens(CHAT, event), CHAT.last_event.search(event)) == (None, None)
+    assert usage.restate_events(CHAT, event, 100) == event

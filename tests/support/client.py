@@ -1,0 +1,94 @@
+"""Sending requests and reading the answers."""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass
+
+from tests.support.servers import COMMAND, clean_environment
+
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+LAST_EVENTS = {"chat": b"data: [DONE]", "messages": b"message_stop", "responses": b"response.completed"}
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: object
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def events(self):
+        return [json.loads(line[5:]) for line in self.body.splitlines() if line.startswith(b"data: {")]
+
+    @property
+    def ceiling(self):
+        return int(self.headers["X-Skein-Max-Safe-Ctx"]) if "X-Skein-Max-Safe-Ctx" in self.headers else None
+
+    @property
+    def verified(self):
+        return self.headers.get("X-Skein-Ctx-Verified")
+
+    @property
+    def trimmed(self):
+        pairs = [pair.split("=") for pair in self.headers.get("X-Skein-Trimmed", "").split(", ") if pair]
+        return {name: int(value) for name, value in pairs}
+
+    def assert_answered(self, api="chat"):
+        assert self.status == 200, self.body
+        if self.headers["Content-Type"].startswith("text/event-stream"):
+            assert LAST_EVENTS[api] in self.body
+            assert not any("error" in event for event in self.events)
+        else:
+            assert "usage" in self.json
+        return self
+
+
+class Client:
+    def __init__(self, http, url, process=None):
+        self.http, self.url, self.process = http, url, process
+
+    async def request(self, method, path, **options):
+        async with self.http.request(method, self.url + path, **options) as reply:
+            return Reply(reply.status, reply.headers, await reply.read())
+
+    async def get(self, path, **options):
+        return await self.request("GET", path, **options)
+
+    async def post(self, path, body, headers=None):
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        return await self.request("POST", PATHS.get(path, path), data=data, headers=headers)
+
+    async def chat(self, messages="hi", headers=None, **fields):
+        messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        return await self.post("chat", {"model": "tiny", "messages": messages, "max_tokens": 2, **fields}, headers)
+
+
+async def until(condition, seconds=20):
+    """Wait for something that happens behind a request's back."""
+    deadline = time.monotonic() + seconds
+    while not (result := await outcome if asyncio.iscoroutine(outcome := condition()) else outcome):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.05)
+    return result
+
+
+async def run_command(*arguments, program=COMMAND, **environment):
+    process = await asyncio.create_subprocess_exec(
+        program,
+        *map(str, arguments),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        env=clean_environment(**environment),
+    )
+    try:
+        out, err = await asyncio.wait_for(process.communicate(), 90)
+    finally:
+        if process.returncode is None:
+            process.kill()
+    return process.returncode, out.decode(), err.decode()
