@@ -12,6 +12,7 @@ from structlog.typing import FilteringBoundLogger
 from proxy import __version__
 from proxy.apis import CHAT, MESSAGES
 from proxy.apis.prompt import fields
+from proxy.apis.skimmer import Skimmer
 from proxy.backend.client import Backend, Unreachable, credentials_in
 from proxy.backend.shrink import Shrinker
 from proxy.backend.windows import Windows
@@ -34,7 +35,7 @@ class Proxy:
         windows = Windows(backend, settings, activity)
         self._log = log
         self._services = Services(
-            settings, backend, windows, Fitter(backend, windows), Shrinker(backend, windows), activity
+            settings, backend, windows, Fitter(backend, windows), Shrinker(backend, windows), activity, Skimmer()
         )
         self._status = routes.Status(self._services)
 

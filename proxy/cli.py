@@ -1,15 +1,12 @@
 """The command line."""
 
 import argparse
-import contextlib
-import gc
-import resource
 import sys
 from collections.abc import Sequence
 
 import uvloop
 
-from proxy import __version__, app
+from proxy import __version__, app, process
 from proxy.commands import CommandFailed, agent_config, check
 from proxy.logs import make_logger
 from proxy.settings import BadSetting, Settings, load
@@ -39,12 +36,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 
 def _serve(settings: Settings) -> None:
-    # Each stream takes two sockets, and the usual soft limit is 1024.
-    with contextlib.suppress(ValueError):
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
-    sys.setswitchinterval(0.001)  # a large trim runs in a thread, and streams must get their turn
-    gc.freeze()  # the modules are here to stay, so collections need not walk them
+    process.prepare()
     try:
         uvloop.run(app.serve(settings, make_logger(settings)))
     except OSError as error:

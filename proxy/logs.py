@@ -3,10 +3,11 @@
 import logging
 import sys
 import traceback
+from datetime import UTC, datetime
 
 import msgspec
 import structlog
-from structlog.typing import FilteringBoundLogger
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from proxy.settings import Settings
 
@@ -14,21 +15,23 @@ from proxy.settings import Settings
 def make_logger(settings: Settings) -> FilteringBoundLogger:
     terminal = sys.stderr.isatty()
     sink: object
+    processors: list[Processor]
     if settings.log_format == "text" or (settings.log_format == "auto" and terminal):
         # Values are shown by repr, so a client's text cannot start a line or move the cursor.
         console = structlog.dev.ConsoleRenderer(colors=terminal, sort_keys=False, repr_native_str=True)
-        processors = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), console]
-        sink = structlog.WriteLogger(sys.stderr)
+        stamp = structlog.processors.TimeStamper("%H:%M:%S", utc=False)
+        sink, processors = structlog.WriteLogger(sys.stderr), [structlog.processors.add_log_level, stamp, console]
     else:
-        processors = [structlog.processors.TimeStamper("iso"), lambda _, __, event: msgspec.json.encode(event)]
-        sink = structlog.BytesLogger(sys.stderr.buffer)
-    log: FilteringBoundLogger = structlog.wrap_logger(
-        sink,
-        processors=[structlog.processors.add_log_level, *processors],  # type: ignore[list-item]
-        wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
-    ).bind()
+        sink, processors = structlog.BytesLogger(sys.stderr.buffer), [_as_json]
+    wrapper = structlog.make_filtering_bound_logger(settings.log_level)
+    log: FilteringBoundLogger = structlog.wrap_logger(sink, processors=processors, wrapper_class=wrapper).bind()
     logging.basicConfig(handlers=[_LibraryLog(log)], level=logging.WARNING, force=True)
     return log
+
+
+def _as_json(_: object, level: str, fields: EventDict) -> bytes:
+    """One processor in place of three, since it runs for every request."""
+    return msgspec.json.encode({"time": datetime.now(UTC), "level": level, "event": None, **fields})
 
 
 def describe(error: BaseException) -> dict[str, str]:

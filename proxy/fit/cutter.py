@@ -1,7 +1,6 @@
 """Making a trimmed body, and checking it on both meters before it is sent."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -42,14 +41,14 @@ class Cutter:
         estimating: bool,
         corrections: Corrections,
         memory: Memory,
-        fingerprint: Callable[[Prompt, bytes], Fingerprint],
+        epoch: int,
     ) -> None:
         self._sizer = sizer
         self._costs = costs
         self.estimating = estimating
         self.corrections = corrections
         self._memory = memory
-        self._fingerprint = fingerprint
+        self._epoch = epoch
 
     @property
     def costs(self) -> Costs:
@@ -101,7 +100,7 @@ class Cutter:
     async def _count(self, send: Send, limit: int) -> int | None:
         """The exact size, unless the previous turn's already shows that this one fits."""
         assert send.trim and send.prompt
-        fingerprint = self._fingerprint(send.prompt, send.body)
+        fingerprint = Fingerprint(self._epoch, send.prompt, len(send.body))
         # The plan has only an upper bound for a shortened text, too loose to report.
         shortened = Fate.SHORTENED in send.trim.fates.values()
         if self.estimating or (not shortened and self._memory.most_tokens(fingerprint) <= limit):

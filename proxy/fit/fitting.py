@@ -195,7 +195,7 @@ class Fitting:
     async def _new_cutter(self, estimating: bool) -> Cutter:
         costs = await (self.sizer.estimated() if estimating else self.sizer.counted())
         corrections = self._memory.corrections(self._own_print(), estimating)
-        return Cutter(self.sizer, costs, estimating, corrections, self._memory, self._print_of)
+        return Cutter(self.sizer, costs, estimating, corrections, self._memory, self._model.epoch)
 
     async def _confirm(self) -> bool:
         running = self.sizer.tokenizer.has_answered

@@ -7,29 +7,28 @@ from array import array
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest as digest
 
-from proxy.apis.prompt import Prompt
+from proxy.apis.prompt import LOOSE_MESSAGES, Prompt
 
 # What a chat template may add to a prompt, beyond the frames of its messages.
 TEMPLATE_ALLOWANCE = 512
 IMAGE_TOKENS = 256  # a low guess, so that no prompt is cut for tokens that it may not have
 
-_OUTSIDE = 3  # tools, system and instructions come before the messages in a fingerprint
+_OUTSIDE = 2  # the tools and the system prompt come before the messages in a fingerprint
 _KEY_MESSAGES = 4  # Codex opens every conversation with the same three
-_LOOSE_MESSAGES = 4  # at the end, where Anthropic clients move `cache_control` about
 
 
 class Fingerprint:
     """A hash and a length for each part of a request."""
 
     def __init__(self, epoch: int, prompt: Prompt, body_bytes: int) -> None:
-        items = [prompt.input.encode()] if isinstance(prompt.input, str) else prompt.items
-        self.parts = [prompt.tools, prompt.system, prompt.instructions, *items]
-        self.hashes = array("Q", map(xxh3_64_intdigest, self.parts))
+        outside, skipped = (prompt.tools, prompt.system), prompt.skipped
+        self.hashes = array("Q", map(digest, outside)) + skipped.hashes + array("Q", map(digest, prompt.items))
+        self.lengths = array("Q", map(len, outside)) + skipped.lengths + array("Q", map(len, prompt.items))
         self.body_bytes = body_bytes
         # The newest message is no part of the key, since it loses its `cache_control` on the next turn.
-        opening = self.hashes[_OUTSIDE : _OUTSIDE + min(max(len(items) - 1, 1), _KEY_MESSAGES)]
+        opening = self.hashes[_OUTSIDE : _OUTSIDE + min(max(len(self.hashes) - _OUTSIDE - 1, 1), _KEY_MESSAGES)]
         # Its own key first, then the keys that it had as a shorter conversation.
         self.keys = [hash((epoch, *opening[:length])) for length in range(len(opening), -1, -1)]
 
@@ -45,13 +44,13 @@ class Anchor:
     def most_tokens(self, now: Fingerprint) -> int:
         """An upper bound for a related prompt: no token is shorter than a byte."""
         known = len(self.hashes)
-        new = sum(map(len, now.parts[known:]))
+        new = sum(now.lengths[known:])
         if now.hashes[:known] != self.hashes:
-            new += sum(len(part) for part, a, b in zip(now.parts, now.hashes, self.hashes, strict=False) if a != b)
+            new += sum(length for length, a, b in zip(now.lengths, now.hashes, self.hashes, strict=False) if a != b)
         return self.tokens + new
 
     def grew_into(self, now: Fingerprint) -> bool:
-        firm = slice(_OUTSIDE, max(len(self.hashes) - _LOOSE_MESSAGES, _OUTSIDE + 1))
+        firm = slice(_OUTSIDE, max(len(self.hashes) - LOOSE_MESSAGES, _OUTSIDE + 1))
         same = now.hashes[firm] == self.hashes[firm]
         return same and len(now.hashes) >= len(self.hashes) and now.body_bytes >= self.body_bytes
 

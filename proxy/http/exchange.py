@@ -9,7 +9,8 @@ from multidict import CIMultiDict
 
 from proxy.apis import usage
 from proxy.apis.base import ConversationApi, Json, Unreadable
-from proxy.apis.prompt import fields, peek
+from proxy.apis.prompt import fields
+from proxy.apis.skimmer import Skimmer
 from proxy.backend import contract
 from proxy.backend.client import Backend, Unreachable, credentials_in
 from proxy.backend.contract import CannotLoad, Refusal
@@ -38,6 +39,7 @@ class Services:
     fitter: Fitter
     shrinker: Shrinker
     activity: Activity
+    skimmer: Skimmer
 
 
 class Exchange:
@@ -48,8 +50,8 @@ class Exchange:
         self._api = api = route.api
         self._record = record
         self._credentials = credentials_in(request.headers)
-        prompt = peek(body)
-        self._model = record.model = self._windows.model(route.model or (prompt and prompt.model) or "")
+        prompt = services.skimmer.peek(body)
+        self._model = record.model = self._windows.model(route.model or (prompt.model if prompt else ""))
         self._headers = headers.for_backend(request.headers)
         self._headers["Accept-Encoding"] = "identity"
         if lacks_json_type(self._headers) and (prompt or fields(body) is not None):

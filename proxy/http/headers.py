@@ -51,13 +51,12 @@ def request_id(headers: Mapping[str, str]) -> str:
 
 
 def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIMultiDict[str]:
-    if "Connection" in headers:
-        unwanted |= {name.strip() for name in ",".join(headers.getall("Connection")).lower().split(",")}
-    return CIMultiDict(
-        [
-            # aiohttp writes headers as UTF-8, and raises on the stray bytes that it accepted when reading.
-            (name, value if value.isascii() else value.encode(errors="replace").decode())
-            for name, value in headers.items()
-            if name.lower() not in unwanted
-        ]
-    )
+    kept = headers.copy()
+    if "Connection" in kept:
+        unwanted |= {name.strip() for name in ",".join(kept.getall("Connection")).lower().split(",")}
+    for name in unwanted.intersection(map(str.lower, headers)):
+        del kept[name]
+    if "".join(kept.values()).isascii():
+        return kept
+    # aiohttp writes headers as UTF-8, and raises on the stray bytes that it accepted when reading.
+    return CIMultiDict((name, value.encode(errors="replace").decode()) for name, value in kept.items())

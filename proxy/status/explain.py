@@ -36,7 +36,7 @@ async def explain(services: Services, body: bytes, api_name: str | None, credent
         if (prompt := peek(body)) is None:
             raise Unreadable
         api = _APIS[api_name] if api_name else _api_of(prompt)
-        model = services.windows.model(prompt.model or "")
+        model = services.windows.model(prompt.model)
         fitting = Fitting(services.fitter, api, body, prompt, model, credentials, api.guarded)
         document = await fitting.sizer.document()
         outcome = await _outcome(fitting, await _is_awake(services, model, credentials))
@@ -97,7 +97,7 @@ async def _is_awake(services: Services, model: Model, credentials: Credentials) 
 
 
 def _api_of(prompt: Prompt) -> ConversationApi:
-    if prompt.input is not None:
+    if not prompt.has_messages:
         return RESPONSES
     contents = [msgspec.json.decode(item, type=_Turn).content for item in prompt.items]
     blocks = (block.type for content in contents if isinstance(content, list) for block in content)

@@ -15,7 +15,7 @@ from proxy.trim.size import UNLIMITED, Costs, Size
 from proxy.trim.steps import split
 
 # Shares of the room that is left beside what is always kept.
-CUT_TO = 0.45
+CUT_TO = 0.49
 # Masking leaves the cache intact up to the first new stub, and dropping does not. So a cut that
 # masking brings this far down drops nothing.
 GOOD_ENOUGH = 0.75

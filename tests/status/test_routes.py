@@ -21,8 +21,13 @@ async def test_windows_and_refresh(skein, start_proxy):
     (row,) = (await proxy.get("/_proxy/windows")).json["models"]
     assert row.pop("age_seconds") >= 0
     assert row == {
-        "model": "tiny", "window": 2048, "max_safe_ctx": 1628, "ceiling": 1628,
-        "source": "fit", "verified": True, "lookup_failure": None,
+        "model": "tiny",
+        "window": 2048,
+        "max_safe_ctx": 1628,
+        "ceiling": 1628,
+        "source": "fit",
+        "verified": True,
+        "lookup_failure": None,
     }
     await proxy.post("/_proxy/refresh", b"")
     assert (await proxy.post("/_proxy/refresh", b"")).json["changed"] == []
