@@ -1,5 +1,6 @@
 """Prometheus metrics. No label takes a client's text: a model is named only by an id that the backend lists."""
 
+import asyncio
 from collections.abc import Iterable
 from functools import cache
 
@@ -31,6 +32,8 @@ class Metrics:
             buckets=_ADDED_SECONDS,
             registry=registry,
         )
+        tasks = Gauge("skein_proxy_tasks", "Open client connections and look-ups, as asyncio tasks.", registry=registry)
+        tasks.set_function(lambda: len(asyncio.all_tasks()))
         self._ceiling = Gauge(
             "skein_proxy_ceiling_tokens", "The advertised ceiling.", ["model", "verified"], registry=registry
         )
