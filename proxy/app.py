@@ -10,64 +10,59 @@ from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
 from proxy import __version__
-from proxy.apis import CHAT, MESSAGES
+from proxy.apis import CHAT
 from proxy.apis.prompt import fields
-from proxy.apis.skimmer import Skimmer
-from proxy.backend.client import Backend, Unreachable, credentials_in
-from proxy.backend.shrink import Shrinker
-from proxy.backend.windows import Windows
-from proxy.fit.fitting import Fitter
+from proxy.backend.client import Unreachable, credentials_in
 from proxy.http import errors, headers, incoming, model_list
 from proxy.http.errors import Failure
-from proxy.http.exchange import Exchange, Services
+from proxy.http.exchange import Exchange
+from proxy.http.incoming import Route
 from proxy.http.relay import relay
 from proxy.logs import describe
+from proxy.process import Tidier
+from proxy.services import Services
 from proxy.settings import Settings
 from proxy.status import routes
-from proxy.status.activity import Activity, Record
+from proxy.status.activity import Record
 
 CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
 
 
 class Proxy:
     def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
-        backend, activity = Backend(settings.backend), Activity(log)
-        windows = Windows(backend, settings, activity)
         self._log = log
-        self._services = Services(
-            settings, backend, windows, Fitter(backend, windows), Shrinker(backend, windows), activity, Skimmer()
-        )
-        self._status = routes.Status(self._services)
-
-    async def close(self) -> None:
-        await self._services.windows.close()
-        await self._services.backend.close()
+        self.services = Services(settings, log)
+        self._status = routes.Status(self.services)
+        self._tidier = Tidier()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
-        record = Record(headers.request_id(request.headers), request.method, path)
+        route = incoming.generation_route(request.method, path)
+        record = Record(headers.request_id(request.headers), request.method, path, route.api.name if route else "other")
+        self._tidier.request_began()
         try:
-            response = await self._dispatch(request, path, record)
+            response = await self._dispatch(request, route, record)
         except (asyncio.CancelledError, ConnectionError):
-            record.status = CLIENT_HUNG_UP
-            self._services.activity.finished(record)
+            record.status = record.status or CLIENT_HUNG_UP
+            self.services.activity.finished(record)
             raise asyncio.CancelledError from None
         except Exception as error:
-            response = self._failed(error, request, record)
+            response = self._failed(error, request, route, record)
+        finally:
+            self._tidier.request_ended(request.content.total_bytes)
         if not response.prepared:
             response.headers[headers.REQUEST_ID] = record.id
         record.status = response.status
         if not path.startswith(routes.PREFIX) or record.status >= 500:
-            self._services.activity.finished(record)
+            self.services.activity.finished(record)
         return response
 
-    async def _dispatch(self, request: web.BaseRequest, path: str, record: Record) -> web.StreamResponse:
-        target = incoming.target_of(request)
-        body = await incoming.read_body(request, self._services.settings.max_body_mib)
+    async def _dispatch(self, request: web.BaseRequest, route: Route | None, record: Record) -> web.StreamResponse:
+        path, target = record.path, incoming.target_of(request)
+        body = await incoming.read_body(request, self.services.settings.max_body_mib)
         record.received()
-        if route := incoming.generation_route(request.method, path):
-            record.route = route.api.name
-            return await Exchange(self._services, request, route, body, record).run(target)
+        if route:
+            return await Exchange(self.services, request, route, body, record).run(target)
         if f"{path}/".startswith(routes.PREFIX):
             return await self._status.handle(request, path, body)
         return await self._forward(request, target, body, record, request.method == "GET" and path in model_list.PATHS)
@@ -75,7 +70,7 @@ class Proxy:
     async def _forward(
         self, request: web.BaseRequest, target: str, body: bytes, record: Record, is_model_list: bool
     ) -> web.StreamResponse:
-        backend, windows = self._services.backend, self._services.windows
+        backend, windows = self.services.backend, self.services.windows
         sent = headers.for_backend(request.headers)
         if body and incoming.lacks_json_type(sent) and fields(body) is not None:
             sent["Content-Type"] = "application/json"
@@ -98,14 +93,18 @@ class Proxy:
         passed.pop("Content-Length", None)
         return web.Response(status=reply.status, body=body, headers=headers.without_coding(passed))
 
-    def _failed(self, error: Exception, request: web.BaseRequest, record: Record) -> web.Response:
+    def _failed(self, error: Exception, request: web.BaseRequest, route: Route | None, record: Record) -> web.Response:
         if not isinstance(error, Failure):
             self._log.error("internal error", id=record.id, **describe(error))
             if request.writer.output_size:
                 raise ConnectionError from None  # part of a reply has gone out, so all we can do is break off
             error = Failure(500, "internal_error", f"skein-proxy failed. Its log has the details under {record.id}.")
         record.failure = error.code
-        return error.response(MESSAGES if "/messages" in record.path else CHAT)
+        response = error.response(route.api if route else CHAT)
+        # A body that was never read names no model, so only a lone model's ceiling can be given.
+        if route and (model := record.model or self.services.windows.only):
+            headers.add_ceiling(response.headers, model.limits.ceiling)
+        return response
 
 
 @asynccontextmanager
@@ -124,7 +123,7 @@ async def running(settings: Settings, log: FilteringBoundLogger) -> AsyncIterato
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
-        await proxy.close()
+        await proxy.services.close()
 
 
 async def serve(settings: Settings, log: FilteringBoundLogger) -> None:

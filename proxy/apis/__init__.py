@@ -1,4 +1,4 @@
-"""The generation APIs: to and from the conversation model. No I/O. A new API is one file here."""
+"""The generation APIs: to and from the conversation model. No I/O. A new API is one file, listed here."""
 
 from proxy.apis.base import Api
 from proxy.apis.chat import Chat

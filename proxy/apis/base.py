@@ -33,7 +33,7 @@ class Api:
     last_event = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
     stopped_at_length = re.compile(rb'"finish_reason": ?"length"')
     # The usage fields that add up to the prompt, and to the reply.
-    prompt_usage: Sequence[str] = ("prompt_tokens",)
+    prompt_usage: tuple[str, ...] = ("prompt_tokens",)
     reply_usage = "completion_tokens"
 
     def error_body(self, error: Json) -> bytes:
@@ -48,6 +48,7 @@ class ConversationApi(Api, ABC):
 
     messages_field = "messages"
     system_field: str | None = None
+    takes_string = False  # in place of the list, as one user message
     guarded = True  # by llama-skein
     text_type = "text"
     text_types: Sequence[str] = ("text",)

@@ -27,7 +27,7 @@ class Document:
         self._fields = fields(body) or {}
         try:
             given = self._field(api.messages_field)
-            self._is_string = isinstance(given, str) and api.messages_field == "input"
+            self._is_string = isinstance(given, str) and api.takes_string
             self.messages = [{"role": "user", "content": given}] if self._is_string else objects(given)
             read = list(api.read(self.messages))
             if guarded:

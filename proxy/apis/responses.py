@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from proxy.apis.base import ConversationApi, Json, arguments_piece, chat_call, role_of, string
+from proxy.apis.base import ConversationApi, Json, Unreadable, arguments_piece, chat_call, role_of, string
 from proxy.trim.conversation import Kind, Message, Piece, Role
 
 
@@ -18,6 +18,7 @@ class Responses(ConversationApi):
     reply_usage = "output_tokens"
     messages_field = "input"
     system_field = "instructions"
+    takes_string = True
     guarded = False
     text_type = "input_text"
     text_types = ("input_text", "output_text", "reasoning_text", "text")
@@ -38,7 +39,8 @@ class Responses(ConversationApi):
         kind = string(item.get("type", "message"))
         call = [str(item["call_id"])] if "call_id" in item else []
         if kind == "message":
-            role = role_of(item)
+            if (role := role_of(item)) is Role.TOOL:
+                raise Unreadable
             pieces = list(self.read_content(item.get("content"), ("content",), Kind.TEXT))
             return Message(role, pieces, joined=joined and role is Role.ASSISTANT)
         if kind.endswith("_output"):

@@ -7,18 +7,20 @@ from typing import Any
 import msgspec
 
 from proxy.apis.base import Api
+from proxy.backend import contract
 
 _DATA_LINE = re.compile(rb'^(data: ?)([^\r\n]*"usage"[^\r\n]*)', re.MULTILINE)
 _USAGE_BYTES = 512
+_TIMINGS = f'"{contract.TIMINGS_FIELD}"'.encode()  # a chat stream has no usage unless the client asks
 
 
 def prompt_tokens(api: Api, reply: bytes) -> int | None:
     """`reply` is a JSON body, or a stream's first and last events."""
-    return _total(reply, b'"usage"', tuple(api.prompt_usage)) or _total(reply, b'"timings"', ("cache_n", "prompt_n"))
+    return _total(reply, b'"usage"', api.prompt_usage) or _total(reply, _TIMINGS, contract.PROMPT_TIMINGS)
 
 
 def reply_tokens(api: Api, reply: bytes) -> int | None:
-    return _total(reply, b'"usage"', (api.reply_usage,)) or _total(reply, b'"timings"', ("predicted_n",))
+    return _total(reply, b'"usage"', (api.reply_usage,)) or _total(reply, _TIMINGS, contract.REPLY_TIMINGS)
 
 
 def restate_body(api: Api, body: bytes, removed: int) -> bytes:

@@ -1,5 +1,6 @@
 """The connection to the backend."""
 
+import errno
 import io
 import time
 from collections.abc import Mapping
@@ -19,9 +20,9 @@ Credentials = Mapping[str, str]
 CONNECT_SECONDS = 10
 # Under llama-server's 5 s, so that we retire an idle connection before it does.
 KEEP_ALIVE_SECONDS = 2
-# A kept connection that dies this soon, without a byte of answer, was closed before the request was
-# read. One that dies later may have run a generation, which must not run twice.
-STALE_SECONDS = 0.5
+# A kept connection that is reset, or closes this soon, without a byte of answer, was closed before the
+# request was read. One that closes later may have run a generation, which must not run twice.
+STALE_SECONDS = 0.25
 _WRITE_IN_PARTS = 1 << 20
 
 _reused: ContextVar[bool] = ContextVar("reused")
@@ -92,8 +93,7 @@ class Backend:
                     auto_decompress=decompress,
                 )
             except aiohttp.ClientError as error:
-                closed = isinstance(error, aiohttp.ClientConnectionError)
-                if closed and _reused.get() and time.monotonic() - began < STALE_SECONDS:
+                if _reused.get() and _was_never_read(error, time.monotonic() - began):
                     session = self._fresh
                     continue
                 self.reachable = False
@@ -110,6 +110,11 @@ class Backend:
                 return response.status, await response.read()
             except aiohttp.ClientError as error:
                 raise Unreachable(_cause(error)) from None
+
+
+def _was_never_read(error: aiohttp.ClientError, seconds: float) -> bool:
+    reset = isinstance(error, OSError) and error.errno in (errno.ECONNRESET, errno.EPIPE)
+    return reset or (isinstance(error, aiohttp.ClientConnectionError) and seconds < STALE_SECONDS)
 
 
 def _cause(error: aiohttp.ClientError) -> str:

@@ -22,6 +22,10 @@ CTX_SIZE_FIELD = "ctx_size"
 
 LOADING_FIELD = "skein_loading"
 
+TIMINGS_FIELD = "timings"
+PROMPT_TIMINGS = ("cache_n", "prompt_n")  # tokens reused, and tokens read
+REPLY_TIMINGS = ("predicted_n",)
+
 MODELS = "/v1/models"
 PROPS = "/props"
 FIT = "/api/fit"
@@ -68,6 +72,9 @@ class CannotLoad:
 
     max_ctx: int | None
     requested_ctx: int | None
+
+
+Setback = Refusal | CannotLoad  # an error after which the request may be sent again
 
 
 def positive_int(value: object) -> int | None:
@@ -117,6 +124,10 @@ def is_loading_text(event: Mapping[str, Any]) -> bool:
         case {"choices": [{"delta": {"reasoning_content": str()}} as choice]} if len(event) == len(choice) == 1:
             return True
     return event.get(LOADING_FIELD) is True
+
+
+def tokenize_request(content: list[str | int], starts_prompt: bool) -> dict[str, Any]:
+    return {"content": content, "add_special": starts_prompt}
 
 
 def guard_bytes(role: str, content_bytes: int) -> int:

@@ -34,7 +34,7 @@ class Shrinker:
                     await self._reloaded(model.id, size, credentials)
         except (TimeoutError, Unreachable, LookUpFailed):
             return False
-        self._windows.rearm(model)
+        model.schedule.arm()
         await self._windows.refresh(model, credentials)
         return True
 

@@ -43,36 +43,42 @@ def new_count_cache() -> LRUCache[int, Counts]:
 class Tokenizer:
     """For one request, which is about to load the model anyway: these routes wake it."""
 
-    def __init__(self, backend: Backend, model: Model, credentials: Credentials, cache: LRUCache[int, Counts]) -> None:
+    def __init__(
+        self, backend: Backend, model: Model, credentials: Credentials, cache: LRUCache[int, Counts], seconds: float
+    ) -> None:
         self._backend = backend
         self._model = model
+        self._epoch = model.epoch
         self._credentials = credentials
         self._cache = cache
-        self.seconds = 0.0  # allowed for each call
-        self.has_answered = False
+        self._seconds = seconds  # for each call
 
-    async def count(self, texts: Sequence[str]) -> dict[str, Counts]:
-        """The tokens in each slice of each text."""
-        epoch = self._model.epoch
+    async def recall(self, texts: Sequence[str]) -> tuple[dict[str, Counts], list[str]]:
+        """The counts that are already known, and the texts that have none."""
         counts: dict[str, Counts] = {}
-        missing = []
+        new = []
         for number, text in enumerate(texts, 1):
-            if (known := self._cache.get(hash((epoch, text))) if text else ()) is None:
-                missing.append(text)
+            if (known := self._cache.get(hash((self._epoch, text))) if text else ()) is None:
+                new.append(text)
             else:
                 counts[text] = known
             if number % _LOOKUPS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-        for batch in _batches(missing):
+        return counts, new
+
+    async def count(self, texts: Sequence[str]) -> dict[str, Counts]:
+        """The tokens in each slice of each text."""
+        counts: dict[str, Counts] = {}
+        for batch in _batches(texts):
             found = iter(await self.count_each([part for text in batch for part in slices(text)]))
             for text in batch:
-                counts[text] = self._cache[hash((epoch, text))] = tuple(next(found) for _ in slices(text))
+                counts[text] = self._cache[hash((self._epoch, text))] = tuple(next(found) for _ in slices(text))
         return counts
 
     async def count_prompt(self, chat: Mapping[str, Any]) -> int:
         """The server's own count for a chat request. Of a growing prompt, only the end is tokenized."""
         runs = list(_runs(await self.render(chat)))
-        keys = [hash((self._model.epoch, run, number == 0)) for number, run in enumerate(runs)]
+        keys = [hash((self._epoch, run, number == 0)) for number, run in enumerate(runs)]
         known = [self._cache.get(key) for key in keys]
         missing = [number for number, counts in enumerate(known) if counts is None]
         found = await self.count_each([runs[number] for number in missing], start=0 in missing)
@@ -90,8 +96,8 @@ class Tokenizer:
         """`start` says that the first text starts a prompt, and so gets the model's opening token."""
         counts: list[int] = []
         for batch in _batches(texts):
-            content = [item for text in batch for item in (text, _SEPARATOR)]
-            body = await self._post(contract.TOKENIZE, {"content": content, "add_special": start and not counts})
+            content: list[str | int] = [item for text in batch for item in (text, _SEPARATOR)]
+            body = await self._post(contract.TOKENIZE, contract.tokenize_request(content, start and not counts))
             # Counting commas spares us a Python int for every token.
             *groups, _ = body.partition(b"[")[2].split(b"%d" % _SEPARATOR)
             if len(groups) != len(batch):
@@ -106,15 +112,14 @@ class Tokenizer:
                 raise CountingFailed
             path = contract.upstream_path(target.id, path)
         try:
-            async with asyncio.timeout(self.seconds):
+            async with asyncio.timeout(self._seconds):
                 status, answer = await self._backend.call(
                     "POST", path, self._credentials, {**body, "model": self._model.id or self._model.name}
                 )
-        except (TimeoutError, Unreachable):
+        except (TimeoutError, Unreachable, RecursionError):
             raise CountingFailed from None
         if status != 200:
             raise CountingFailed(status)
-        self.has_answered = True
         return answer
 
 

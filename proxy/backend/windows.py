@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any, Protocol
 
 from cachetools import LRUCache
@@ -58,7 +59,7 @@ class Windows:
         self._settings = settings
         self._observer = observer
         self._models: LRUCache[str, Model] = LRUCache(MOST_MODELS)
-        self._only: Model | None = None  # a single-model server answers to any name
+        self.only: Model | None = None  # a single-model server answers to any name
         self._tasks: set[asyncio.Task[Any]] = set()
         self.product: Product | None = None
 
@@ -68,11 +69,11 @@ class Windows:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def known(self) -> list[Model]:
-        models = [self._only] if self._only else list(self._models.values())
+        models = [self.only] if self.only else list(self._models.values())
         return [model for model in models if model.id or model.limits.ceiling]
 
     def model(self, name: str) -> Model:
-        model = self._only or self._models.get(name := name[:LONGEST_NAME])
+        model = self.only or self._models.get(name := name[:LONGEST_NAME])
         if model is None:
             model = self._models[name] = Model(name, self._settings)
         return model
@@ -109,13 +110,9 @@ class Windows:
                 await asyncio.wait([model.look_up])
         return model.limits.confirmed_since(since)
 
-    def rearm(self, model: Model) -> None:
-        model.schedule.arm()
-        model.limits.doubt()
-
     def lost_backend(self) -> None:
-        for model in [self._only] if self._only else list(self._models.values()):
-            self.rearm(model)
+        for model in [self.only] if self.only else list(self._models.values()):
+            model.schedule.arm()
             model.epoch = next(_epochs)
 
     def refused(self, model: Model, refusal: Refusal) -> None:
@@ -165,6 +162,7 @@ class Windows:
         async def ask() -> None:
             look_up, target = self.ask(credentials), model.target
             if running and target and target.id and target.product in contract.FRONT_ENDS:
+                model.target = replace(target, running=True)
                 await look_up.running_model(target, model.limits)
             else:
                 models = listing or await look_up.model_list()
@@ -197,13 +195,13 @@ class Windows:
             model.epoch = next(_epochs)
         self._saw_product(target.product, model)
         if target.product is Product.SERVER and target.id:
-            self._only = self._only or model
+            self.only = self.only or model
             model.name = target.id
 
     def _saw_product(self, product: Product, asking: Model | None) -> None:
         """Another kind of server at the same address makes every other model's figures void."""
         if self.product not in (None, product):
-            self._only = None
+            self.only = None
             self._models.clear()
             if asking:
                 self._models[asking.name] = asking

@@ -11,7 +11,7 @@ from proxy.apis.document import Document
 from proxy.apis.prompt import Prompt, guard_count, peek
 from proxy.backend.tokenizer import CountingFailed
 from proxy.fit.memory import Corrections, Fingerprint, Memory
-from proxy.fit.sizer import Sizer
+from proxy.fit.sizer import PATIENT_SECONDS, Sizer
 from proxy.trim.plan import plan
 from proxy.trim.report import CannotFit, Fate, Obstacle, Report, Trim
 from proxy.trim.size import UNLIMITED, Costs, Size
@@ -45,7 +45,7 @@ class Cutter:
     ) -> None:
         self._sizer = sizer
         self._costs = costs
-        self.estimating = estimating
+        self._estimating = estimating
         self.corrections = corrections
         self._memory = memory
         self._epoch = epoch
@@ -64,15 +64,15 @@ class Cutter:
         document, factor = await self._sizer.document(), self.corrections.factor
         budget = limit
         if limit.tokens < UNLIMITED:
-            margin = _ESTIMATE_MARGIN if self.estimating else 1
+            margin = _ESTIMATE_MARGIN if self._estimating else 1
             budget = Size(int(limit.tokens * margin / factor), limit.guard_bytes)
         if most:
             budget = Size(min(budget.tokens, most.tokens), min(budget.guard_bytes, most.guard_bytes))
         for _ in range(_MOST_PLANS):
             send = await self._sizer.compute(partial(self._write, document, budget))
             if isinstance(send, CannotFit):
-                blameless = send.obstacle is not Obstacle.PINNED and send.size.within(limit)
-                return CannotFit(Obstacle.PINNED, send.size) if blameless else send
+                size = Size(int(send.size.tokens * factor), send.size.guard_bytes)
+                return CannotFit(Obstacle.PINNED if size.within(limit) else send.obstacle, size)
             assert send.trim and send.prompt
             planned = send.trim.size
             tokens = await self._count(send, limit.tokens) or int(planned.tokens * factor)
@@ -103,10 +103,12 @@ class Cutter:
         fingerprint = Fingerprint(self._epoch, send.prompt, len(send.body))
         # The plan has only an upper bound for a shortened text, too loose to report.
         shortened = Fate.SHORTENED in send.trim.fates.values()
-        if self.estimating or (not shortened and self._memory.most_tokens(fingerprint) <= limit):
+        if self._estimating or (not shortened and self._memory.most_tokens(fingerprint) <= limit):
             return None
         try:
-            tokens = await self._sizer.exact((await self._sizer.document()).edited(send.trim), self.corrections)
+            tokens = await self._sizer.exact(
+                (await self._sizer.document()).edited(send.trim), self.corrections, PATIENT_SECONDS
+            )
         except CountingFailed:
             return None
         self._memory.note(fingerprint, tokens)

@@ -1,7 +1,6 @@
 """What to send for one request: the original while it may fit, and a trim once it cannot."""
 
 import time
-from functools import cached_property
 
 from proxy.apis.base import ConversationApi, Unreadable
 from proxy.apis.prompt import Prompt, guard_count
@@ -12,15 +11,14 @@ from proxy.backend.tokenizer import CountingFailed
 from proxy.backend.windows import Model, Windows
 from proxy.fit.cutter import Cutter, Send
 from proxy.fit.memory import TEMPLATE_ALLOWANCE, Fingerprint
-from proxy.fit.sizer import Knowledge, Sizer, correct
+from proxy.fit.sizer import HURRIED_SECONDS, PATIENT_SECONDS, Knowledge, Sizer, correct
 from proxy.trim.report import CannotFit, Obstacle
 from proxy.trim.size import UNLIMITED, Size
 
-# For each call to the tokenizer: while the prompt may yet fit, and once it is known not to.
-HURRIED_SECONDS = 2
-PATIENT_SECONDS = 20
-
-_FAR_OVER = 1.25  # times the limit: adding up the pieces is never this far out
+# How far over the limit the sum of a prompt's pieces must be to spare us an exact count: in general, and
+# when the turn before it was over already.
+_FAR_OVER = 1.25
+_STILL_OVER = 1.02
 _LIKELY_OVER = 8  # bytes for each token allowed
 _STEP_DOWN = 0.7  # after a refusal that explains nothing
 
@@ -55,16 +53,19 @@ class Fitting:
         self._guarded = guarded
         self._began = time.monotonic()
         self._tokens: int | None = None  # the original's, by the backend's count
-        self._cutter: Cutter | None = None
+        self._sizer: Sizer | None = None
         self._print: tuple[int, Fingerprint] | None = None
         self.original = Send(body, prompt)
+        self.estimating = False  # once set, the tokenizer is left alone
 
-    @cached_property
+    @property
     def sizer(self) -> Sizer:
-        fitter = self._fitter
-        return Sizer(
-            self._api, self._body, self._guarded, self._model, fitter.backend, self._credentials, fitter.knowledge
-        )
+        if self._sizer is None:
+            backend, knowledge = self._fitter.backend, self._fitter.knowledge
+            self._sizer = Sizer(
+                self._api, self._body, self._guarded, self._model, backend, self._credentials, knowledge
+            )
+        return self._sizer
 
     @property
     def limit(self) -> Size:
@@ -88,34 +89,42 @@ class Fitting:
         try:
             if not await self.is_over():
                 return self.original
-            known = self._model.limits.values
-            await self._prepare(give_up=not self.over_guard(self.original))
+            known, over_guard = self._model.limits.values, self.over_guard(self.original)
+            await self._cutter(give_up=not over_guard)  # first, since it wakes the model for the look-up
             if not await self._confirm() or (self._model.limits.values != known and not await self.is_over()):
                 return self.original
             send = await self.cut()
         except (CountingFailed, Unreadable):
             return self.original
-        return send if isinstance(send, Send) else self.original
+        # Writing escaped text as UTF-8 may pass the guard with nothing removed.
+        return send if isinstance(send, Send) and (send.report or over_guard) else self.original
 
     async def after(self, refusal: Refusal, refused: Send, last: bool) -> Send | CannotFit:
-        """The next send, trimmed from the original and smaller than the refused one. Raises `Unreadable`."""
+        """The next send, trimmed from the original and smaller than the refused one."""
         if refused is self.original:
             self._tokens = refusal.prompt_tokens or self._tokens
-        await self._prepare()
+        await self._cutter()
         await self._confirm()
         self._fitter.windows.refused(self._model, refusal)  # it outranks what the look-up said
-        cutter = await self._prepare()
+        cutter = await self._cutter()
         size = refused.trim.size if refused.trim else await cutter.whole()
         if theirs := refusal.prompt_tokens:
             await self._learn(cutter, refused, size.tokens, theirs)
             size = refused.trim.size if refused.trim else await cutter.whole()
-        # Without a tokenizer, the last send cannot afford another near miss.
-        send = await self.cut(size * _STEP_DOWN if last and cutter.estimating and theirs else None)
-        if isinstance(send, Send) and not _smaller(send, refused, size, refusal):
+        try:
+            # Without a tokenizer, the last send cannot afford another near miss.
+            send = await self.cut(size * _STEP_DOWN if last and self.estimating and theirs else None)
+            if isinstance(send, CannotFit) or _smaller(send, refused, size, refusal):
+                return send
             send = await self.cut(size * _STEP_DOWN)
-            if isinstance(send, CannotFit) or not _smaller(send, refused, size, refusal):
-                return CannotFit(Obstacle.REFUSED, size)
-        return send
+        except Unreadable:  # nested so deep that it could be read, but not written
+            return CannotFit(Obstacle.REFUSED, size)
+        smaller = isinstance(send, Send) and _smaller(send, refused, size, refusal)
+        return send if smaller else CannotFit(Obstacle.REFUSED, size)
+
+    def settle(self) -> None:
+        """There will be no more sends. A reply may take minutes, so let go of the parsed body."""
+        self._sizer = None
 
     def answered(self, send: Send, tokens: int | None) -> None:
         """Keep the backend's count, so that the next turn need not be counted."""
@@ -123,12 +132,13 @@ class Fitting:
         if self.over_guard(send):
             limits.saw_guard_accept_more(time.monotonic())
             self._fitter.windows.announce(self._model)
-        if tokens and limits.window and send.prompt and len(send.body) * 4 > limits.window.value:
-            self._memory.note(
-                self._own_print() if send is self.original else self._print_of(send.prompt, send.body), tokens
-            )
-        if tokens and send.images and send.trim and self._cutter:
-            correct(self._cutter.corrections, send.trim.size.tokens, tokens, send.images)
+        if not (tokens and limits.window and send.prompt):
+            return
+        if len(send.body) * 4 > limits.window.value:
+            self._memory.note(self._print_of(send), tokens)
+        if send.images and send.trim and tokens > self.limit.tokens:  # they cost more than we allowed for
+            corrections = self._memory.corrections(self._print_of(self.original), self.estimating)
+            correct(corrections, send.trim.size.tokens, tokens, send.images)
 
     def over_guard(self, send: Send) -> bool:
         guard = self._model.limits.guard
@@ -137,84 +147,91 @@ class Fitting:
         allowed = contract.guard_allows(guard.value)
         return len(send.body) > allowed and guard_count(send.prompt) > allowed
 
+    async def is_readable(self) -> bool:
+        try:
+            await self.sizer.document()
+        except Unreadable:
+            return False
+        return True
+
     async def is_over(self) -> bool:
-        """Settled by the cheapest evidence that will do."""
+        """Settled by the cheapest evidence that will do. Raises `CountingFailed` and `Unreadable`."""
         if self.over_guard(self.original):
             return True
         allowed = self.allowed_tokens
         if len(self._body) + TEMPLATE_ALLOWANCE <= allowed:
             return False
-        fingerprint = self._own_print()
+        if self.estimating:
+            return (await self.size()).tokens > allowed
+        fingerprint = self._print_of(self.original)
         if (most := self._memory.most_tokens(fingerprint)) <= allowed:
             return False
         anchor = self._memory.anchor(fingerprint)
-        if anchor and anchor.tokens > allowed and anchor.grew_into(fingerprint):
-            return True
-        self.sizer.tokenizer.seconds = HURRIED_SECONDS
-        if most > allowed * _LIKELY_OVER:
-            cutter = await self._prepare(give_up=True, seconds=HURRIED_SECONDS)
-            if not cutter.estimating and (await cutter.whole()).tokens > allowed * _FAR_OVER:
+        was_over = anchor and anchor.tokens > allowed and anchor.grew_into(fingerprint)
+        if was_over or most > allowed * _LIKELY_OVER:
+            await self._cutter(give_up=True, seconds=HURRIED_SECONDS)
+            if self.estimating and not was_over:
+                return False  # a guess that no refusal has corrected
+            if (await self.size()).tokens > allowed * (_STILL_OVER if was_over else _FAR_OVER):
                 return True
-        document = await self.sizer.document()
-        self._tokens = await self.sizer.exact(document.messages, self._memory.corrections(fingerprint, False))
+        document, corrections = await self.sizer.document(), self._memory.corrections(fingerprint, False)
+        self._tokens = await self.sizer.exact(document.messages, corrections, HURRIED_SECONDS)
         self._memory.note(fingerprint, self._tokens)
         return self._tokens > allowed
 
     async def cut(self, most: Size | None = None) -> Send | CannotFit:
         if most and not most.guard_bytes:
             most = Size(most.tokens, UNLIMITED)
-        send = await (await self._prepare()).cut(self.limit, self._tokens, most)
+        send = await (await self._cutter()).cut(self.limit, self._tokens, most)
         if isinstance(send, Send) and send.report:
-            self._memory.note(self._own_print(), send.report.before)
+            self._memory.note(self._print_of(self.original), send.report.before)
         return send
 
-    async def size(self, count: bool = True) -> Size:
-        """The original on both meters. Without `count`, and from then on, the tokenizer is left alone."""
-        if not count:
-            self._cutter = await self._new_cutter(estimating=True)
-        cutter = await self._prepare()
+    async def size(self) -> Size:
+        """The original on both meters."""
+        cutter = await self._cutter()
         tokens = self._tokens or int((await cutter.whole()).tokens * cutter.corrections.factor)
-        return Size(tokens, guard_count(self._prompt))
+        return Size(tokens, guard_count(self._prompt) if self._guarded else 0)
 
-    @property
-    def estimating(self) -> bool:
-        return bool(self._cutter and self._cutter.estimating)
-
-    async def _prepare(self, give_up: bool = False, seconds: float = PATIENT_SECONDS) -> Cutter:
+    async def _cutter(self, give_up: bool = False, seconds: float = PATIENT_SECONDS) -> Cutter:
         """Count the pieces. If that fails, estimate them, or with `give_up` do so only where it always fails."""
-        if not (self._cutter and self._cutter.estimating):
-            self.sizer.tokenizer.seconds = seconds
+        costs = None
+        if not (self.estimating or await self._would_load_in_vain()):
             try:
-                self._cutter = await self._new_cutter(estimating=False)
+                costs = await self.sizer.counted(seconds)
             except CountingFailed as error:
                 if give_up and error.status != 404:
                     raise
-                self._cutter = await self._new_cutter(estimating=True)
-        return self._cutter
+        self.estimating = costs is None
+        costs = costs or await self.sizer.estimated()
+        corrections = self._memory.corrections(self._print_of(self.original), self.estimating)
+        return Cutter(self.sizer, costs, self.estimating, corrections, self._memory, self._model.epoch)
 
-    async def _new_cutter(self, estimating: bool) -> Cutter:
-        costs = await (self.sizer.estimated() if estimating else self.sizer.counted())
-        corrections = self._memory.corrections(self._own_print(), estimating)
-        return Cutter(self.sizer, costs, estimating, corrections, self._memory, self._model.epoch)
+    async def _would_load_in_vain(self) -> bool:
+        """Counting loads a stopped model, which the guard would not do for a prompt that can never pass it."""
+        stopped = self._model.target and not self._model.target.running and not self.sizer.has_counted
+        return bool(
+            stopped and self.over_guard(self.original) and await self.sizer.never_passes(self.limit.guard_bytes)
+        )
 
     async def _confirm(self) -> bool:
-        running = self.sizer.tokenizer.has_answered
-        return await self._fitter.windows.confirm(self._model, self._credentials, self._began, running)
+        return await self._fitter.windows.confirm(self._model, self._credentials, self._began, self.sizer.has_counted)
 
     async def _learn(self, cutter: Cutter, refused: Send, ours: int, theirs: int) -> None:
         document = await self.sizer.document()
         images = refused.images if refused.trim else document.images_in(document.messages)
         # A small error in a counted original is not kept: a restarted proxy would cut elsewhere.
-        if cutter.estimating or images or refused.trim or theirs > ours * _FAR_OVER:
+        if self.estimating or images or refused.trim or theirs > ours * _FAR_OVER:
             correct(cutter.corrections, ours, theirs, images)
 
-    def _own_print(self) -> Fingerprint:
-        if self._print is None or self._print[0] != self._model.epoch:
-            self._print = self._model.epoch, self._print_of(self._prompt, self._body)
+    def _print_of(self, send: Send) -> Fingerprint:
+        assert send.prompt
+        epoch = self._model.epoch
+        if send is not self.original:
+            return Fingerprint(epoch, send.prompt, len(send.body))
+        if self._print is None or self._print[0] != epoch:
+            self._print = epoch, Fingerprint(epoch, send.prompt, len(send.body))
         return self._print[1]
-
-    def _print_of(self, prompt: Prompt, body: bytes) -> Fingerprint:
-        return Fingerprint(self._model.epoch, prompt, len(body))
 
 
 def _smaller(send: Send, refused: Send, refused_size: Size, refusal: Refusal) -> bool:

@@ -3,25 +3,35 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
 
-from proxy.apis.base import ConversationApi, Json
+from proxy.apis.base import ConversationApi, Json, Unreadable
 from proxy.apis.document import Document
 from proxy.backend.client import Backend, Credentials
 from proxy.backend.template import measure_template
-from proxy.backend.tokenizer import Tokenizer, new_count_cache
+from proxy.backend.tokenizer import CountingFailed, Tokenizer, new_count_cache
 from proxy.backend.windows import Model
 from proxy.fit.estimate import estimate
 from proxy.fit.memory import IMAGE_TOKENS, Corrections, Memory
 from proxy.trim.conversation import Role
 from proxy.trim.markers import texts_to_count
-from proxy.trim.size import Costs, Template
+from proxy.trim.plan import plan
+from proxy.trim.report import CannotFit
+from proxy.trim.size import UNLIMITED, Costs, Size, Template
 
 T = TypeVar("T")
 
-_OFF_LOOP_BYTES = 512 * 1024  # a larger body takes long enough to stall other clients' streams
+# For each call to the tokenizer: when we can do without its answer, and when we hardly can.
+HURRIED_SECONDS = 2
+PATIENT_SECONDS = 20
+
+# Work on a body with more bytes or JSON objects than this would stall other clients' streams.
+_OFF_LOOP_BYTES = 512 * 1024
+_OFF_LOOP_OBJECTS = 1500
+_MOSTLY_KNOWN = 0.7  # of a conversation's text
 
 
 class Knowledge:
@@ -53,46 +63,76 @@ class Sizer:
         self._knowledge = knowledge
         self._document: Document | None = None
         self._counted: tuple[int, Costs] | None = None  # with the epoch that they belong to
-        self.tokenizer = Tokenizer(backend, model, credentials, knowledge.counts)
+        self._estimated: Costs | None = None
+        self._tokenizer = partial(Tokenizer, backend, model, credentials, knowledge.counts)
+        self._tokenizer_is_busy = False
+        self._off_loop = len(body) > _OFF_LOOP_BYTES or body.count(b"{") > _OFF_LOOP_OBJECTS
+        self.has_counted = False  # which shows that the model is running
 
     async def compute(self, work: Callable[[], T]) -> T:
-        return await asyncio.to_thread(work) if len(self._body) > _OFF_LOOP_BYTES else work()
+        try:
+            return await asyncio.to_thread(work) if self._off_loop else work()
+        except RecursionError:
+            raise Unreadable from None
 
     async def document(self) -> Document:
         if self._document is None:
             self._document = await self.compute(lambda: Document(self._api, self._body, self._guarded))
         return self._document
 
-    async def counted(self) -> Costs:
+    async def counted(self, seconds: float) -> Costs:
         epoch = self._model.epoch
         if self._counted is None or self._counted[0] != epoch:
-            document = await self.document()
-            counts = await self.tokenizer.count(await self.compute(lambda: texts_to_count(document.conversation)))
-            self._counted = epoch, Costs(await self._template(document), counts, IMAGE_TOKENS)
+            self._counted = epoch, await self._count(await self.document(), seconds)
         return self._counted[1]
 
     async def estimated(self) -> Costs:
-        document = await self.document()
-        tools = bytes(document.options.get("tools", b"")).decode()
-        counts = await self.compute(lambda: estimate([*texts_to_count(document.conversation), tools]))
-        # JSON schemas are mostly marks, which merge far better there than in other text.
-        return Costs(Template(base=Template().base + sum(counts[tools]) * 2 // 3), counts, IMAGE_TOKENS)
+        if self._estimated is None:
+            document = await self.document()
+            tools = bytes(document.options.get("tools", b"")).decode()
+            counts = await self.compute(lambda: estimate([*texts_to_count(document.conversation), tools]))
+            # JSON schemas are mostly marks, which merge far better there than in other text.
+            self._estimated = Costs(Template(base=Template().base + sum(counts[tools]) * 2 // 3), counts, IMAGE_TOKENS)
+        return self._estimated
 
-    async def exact(self, messages: Sequence[Json], corrections: Corrections) -> int:
+    async def exact(self, messages: Sequence[Json], corrections: Corrections, seconds: float) -> int:
         """The server's own count, with images at the best figure that we have for them."""
+        if self._tokenizer_is_busy:
+            raise CountingFailed
         document = await self.document()
         chat, images = await self.compute(lambda: (document.as_chat(messages), document.images_in(messages)))
-        return await self.tokenizer.count_prompt(chat) + images * corrections.image_tokens
+        tokens = await self._tokenizer(seconds).count_prompt(chat)
+        self.has_counted = True
+        return tokens + images * corrections.image_tokens
 
-    async def _template(self, document: Document) -> Template:
-        conversation = document.conversation
+    async def never_passes(self, guard_bytes: int) -> bool:
+        """Whether even the shortest trim is over the guard. It takes no tokenizer to tell."""
+        conversation, costs = (await self.document()).conversation, await self.estimated()
+        return isinstance(
+            await self.compute(lambda: plan(conversation, costs, Size(UNLIMITED, guard_bytes))), CannotFit
+        )
+
+    async def _count(self, document: Document, seconds: float) -> Costs:
+        conversation, tokenizer = document.conversation, self._tokenizer(seconds)
         has_system = bool(conversation.system) or conversation.messages[0].role is Role.SYSTEM
         key = hash((self._model.epoch, has_system, *(bytes(value) for value in document.options.values())))
         template = self._knowledge.templates.get(key)
-        if template is None:
-            template = await measure_template(self.tokenizer, document.options, has_system)
+        texts = await self.compute(lambda: texts_to_count(conversation))
+        counts, new = await tokenizer.recall(texts)
+        if template and sum(map(len, counts)) >= sum(map(len, texts)) * _MOSTLY_KNOWN:
+            # A busy tokenizer must not move the cut, so guess at the new text alone.
+            try:
+                counts |= await self._tokenizer(HURRIED_SECONDS).count(new)
+            except CountingFailed:
+                self._tokenizer_is_busy = True
+                counts |= await self.compute(lambda: estimate(new))
+                return Costs(template, counts, IMAGE_TOKENS)
+        else:
+            counts |= await tokenizer.count(new)
+            template = template or await measure_template(tokenizer, document.options, has_system)
             self._knowledge.templates[key] = template
-        return template
+        self.has_counted |= bool(new)
+        return Costs(template, counts, IMAGE_TOKENS)
 
 
 def correct(corrections: Corrections, ours: int, theirs: int, images: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
 from proxy.backend.contract import MAX_SAFE_CTX_HEADER
+from proxy.window.limits import Ceiling
 
 CEILING = istr(MAX_SAFE_CTX_HEADER)
 VERIFIED = istr("X-Skein-Ctx-Verified")
@@ -42,6 +43,12 @@ def without_coding(headers: CIMultiDict[str]) -> CIMultiDict[str]:
     if headers.get("Content-Encoding", "").lower() in _DECODED:
         del headers["Content-Encoding"]
     return headers
+
+
+def add_ceiling(headers: CIMultiDict[str], ceiling: Ceiling | None) -> None:
+    if ceiling:
+        headers[CEILING] = str(ceiling.value)
+        headers[VERIFIED] = "true" if ceiling.verified else "false"
 
 
 def request_id(headers: Mapping[str, str]) -> str:

@@ -21,25 +21,32 @@ _MOST_HELD = 1000  # events
 
 
 class Stream:
-    def __init__(self, request: web.BaseRequest, api: Api) -> None:
+    def __init__(self, request: web.BaseRequest, api: Api, verbatim: bool) -> None:
         self._request = request
         self._api = api
+        self._verbatim = verbatim
         self.response: web.StreamResponse | None = None  # set once the status has gone out
-        self.broke = False
         self._aligner = Aligner()
-        self._held = b""
+        self._first = b""
+        self._last: deque[bytes] = deque(maxlen=3)
         self._cut_off = False
+
+    @property
+    def ends(self) -> bytes:
+        """The first and last events, which hold the usage."""
+        return self._first + b"".join(self._last)
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self._api.last_event.search(b"".join(self._last)))
 
     async def start(
         self,
         reply: aiohttp.ClientResponse,
         headers: Callable[[], Mapping[str, str]],
-        will_retry: Callable[[Json, bool], Awaitable[bool]],
-    ) -> bool:
-        """Read up to the model's first output or an error. False if that error is to be retried.
-
-        `will_retry` is given the error, and whether loading text came before it.
-        """
+        on_error: Callable[[Json, bool], Awaitable[contract.Setback | None]],
+    ) -> contract.Setback | None:
+        """Read up to the model's first output, or up to an error, which `on_error` may take for a setback."""
         self._aligner, self._cut_off = Aligner(), False
         held: list[bytes] = []
         loading = False
@@ -54,16 +61,16 @@ class Stream:
                 fresh = events.split(self._aligner.feed(chunk) if chunk else bytes(self._aligner.rest))
                 for number, event in enumerate(fresh):
                     sign = events.classify(event)
-                    if isinstance(sign, dict) and await will_retry(sign, loading):
-                        return False
+                    if isinstance(sign, dict) and (setback := await on_error(sign, loading)):
+                        return setback
                     if sign not in (Sign.KEEP_ALIVE, Sign.LOADING):
-                        self._held = b"".join(held + fresh[number:] if chunk else held)
-                        return True
+                        self._first = b"".join(held + fresh[number:] if chunk else held)
+                        return None
                     loading = loading or sign is Sign.LOADING
                     held += [event] if chunk else []
                 if not chunk:
-                    self._held = b"".join(held)
-                    return True
+                    self._first = b"".join(held)
+                    return None
             if len(held) > _MOST_HELD:
                 await self.commit(headers())
             if self.response is not None and held:
@@ -76,41 +83,40 @@ class Stream:
             await self.response.prepare(self._request)
         return self.response
 
-    async def finish(self, reply: aiohttp.ClientResponse, removed: int) -> bytes:
-        """Relay the rest, adding `removed` tokens to the usage. Returns the first and last events."""
+    async def finish(self, reply: aiohttp.ClientResponse, removed: int) -> bool:
+        """Relay the rest, adding `removed` tokens to the usage. False if the backend broke off unexplained."""
         assert self.response is not None
-        api, write, feed = self._api, self.response.write, self._aligner.feed
-        first = whole = self._held
-        last: deque[bytes] = deque(maxlen=3)
+        api, write, feed, keep = self._api, self.response.write, self._aligner.feed, self._last.append
+        whole = self._first
         while True:
             if whole:
-                last.append(whole)
+                keep(whole)
                 await write(usage.restate_events(api, whole, removed) if removed and b'"usage"' in whole else whole)
             if self._cut_off or not (chunk := await self._read(reply)):
-                break
+                return await self._end(bytes(self._aligner.rest), removed)
             whole = feed(chunk)
-        tail = b"".join(last)
-        await self._end(tail, bytes(self._aligner.rest), removed)
-        return first + tail
 
-    async def fail(self, error: Json) -> None:
+    async def fail(self, error: Json) -> web.StreamResponse:
         assert self.response is not None
-        self.broke = True
         await self.response.write(self._api.error_event(error))
+        return self.response
 
-    async def _end(self, tail: bytes, rest: bytes, removed: int) -> None:
+    async def _end(self, rest: bytes, removed: int) -> bool:
         """A stream that stops short of its last event gets an error event, which clients do notice."""
         assert self.response is not None
-        if self._api.last_event.search(tail + rest) or events.ERROR_EVENT.search(tail + rest):
+        if rest:
+            self._last.append(rest)
+        bare = contract.read_error(rest) if rest else None
+        if self.is_complete or events.ERROR_EVENT.search(b"".join(self._last)) or (bare and self._verbatim):
             if rest:
                 await self.response.write(usage.restate_events(self._api, rest, removed) if removed else rest)
-            return
-        bare = contract.read_error(rest)
+            return True
         if bare:
             await self.response.write(rest + b"\n\n")
         await self.fail(as_error(bare) if bare else errors.broken_reply().error)
         if self._cut_off:
             break_off(self._request)
+        return bool(bare)
 
     async def _read(self, reply: aiohttp.ClientResponse) -> bytes:
         try:

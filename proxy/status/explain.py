@@ -2,7 +2,7 @@
 
 import msgspec
 
-from proxy.apis import CHAT, MESSAGES, RESPONSES
+from proxy.apis import BY_PATH, CHAT, MESSAGES, RESPONSES
 from proxy.apis.base import ConversationApi, Json, Unreadable
 from proxy.apis.prompt import Prompt, guard_count, peek
 from proxy.backend import contract
@@ -13,11 +13,11 @@ from proxy.backend.windows import Model
 from proxy.fit.cutter import Send
 from proxy.fit.fitting import Fitting
 from proxy.http import errors
-from proxy.http.exchange import Services
+from proxy.services import Services
 from proxy.trim.report import CannotFit, Fate
 from proxy.trim.size import UNLIMITED
 
-_APIS: dict[str, ConversationApi] = {api.name: api for api in (CHAT, MESSAGES, RESPONSES)}
+_APIS = {api.name: api for api in BY_PATH.values() if isinstance(api, ConversationApi)}
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "image")
 
 
@@ -40,7 +40,7 @@ async def explain(services: Services, body: bytes, api_name: str | None, credent
         fitting = Fitting(services.fitter, api, body, prompt, model, credentials, api.guarded)
         document = await fitting.sizer.document()
         outcome = await _outcome(fitting, await _is_awake(services, model, credentials))
-    except (Unreadable, msgspec.ValidationError):
+    except (Unreadable, ValueError, RecursionError):
         raise errors.bad_request(
             "This is not a conversation that skein-proxy can read, so it would be forwarded as it is. "
             "Post the JSON body of a chat, messages or responses request."
@@ -75,13 +75,12 @@ async def explain(services: Services, body: bytes, api_name: str | None, credent
 
 
 async def _outcome(fitting: Fitting, awake: bool) -> Send | CannotFit:
-    if awake:
-        try:
-            return await fitting.cut() if await fitting.is_over() else fitting.original
-        except CountingFailed:
-            pass  # estimate instead
-    size = await fitting.size(count=False)
-    over = fitting.over_guard(fitting.original) or size.tokens > fitting.allowed_tokens
+    fitting.estimating = not awake
+    try:
+        over = await fitting.is_over()
+    except CountingFailed:
+        fitting.estimating = True
+        over = await fitting.is_over()
     return await fitting.cut() if over else fitting.original
 
 

@@ -14,7 +14,7 @@ from proxy.backend.lookups import LookUpFailed
 from proxy.backend.windows import Model
 from proxy.http import errors
 from proxy.http.errors import Failure
-from proxy.http.exchange import Services
+from proxy.services import Services
 from proxy.status import page
 from proxy.status.explain import explain
 

@@ -21,16 +21,19 @@ class Draft:
         self._costs = costs
         self._guarded = guarded
         self._sizes: dict[int, Size] = {}  # of the messages that can be edited
-        self._old: set[int] = set()
+        self._old: set[int] = set()  # messages that a user message follows
+        self._reasoned: list[int] = []  # the others that hold reasoning
         self._edits: dict[int, dict[int, tuple[str, Size]]] = {}
         self._fates: dict[int, Fate] = {}
         self.size = self.fixed = costs.of_preamble(conversation)
         self.marker = costs.of_text(markers.DROPPED, guarded)
         self._marked = False
+        self._gap = costs.of_text(markers.SHORTENED, True)
+        self._shortest = self._gap + _SHORTEST_KEPT
 
-    def add(self, span: range) -> list[int]:
+    def add(self, span: Sequence[int]) -> list[int]:
         """Append a step, and return those of its messages that may be edited."""
-        editable, old = [], False
+        editable, reasoned, old = [], [], False
         for index in reversed(span):
             message = self._messages[index]
             old = old or message.role is Role.USER
@@ -43,7 +46,22 @@ class Draft:
             self._sizes[index] = size
             if old:
                 self._old.add(index)
+            elif any(piece.kind is Kind.REASONING for piece in message.pieces):
+                reasoned.append(index)
+        if old:
+            self._age_reasoning()
+        self._reasoned += reasoned
         return editable[::-1]
+
+    def _age_reasoning(self) -> None:
+        """A user message has come, so the template may now hide the reasoning before it."""
+        for index in self._reasoned:
+            if index in self._sizes:
+                places = self.places([index])
+                before = sum(map(self._size_at, places), Size())
+                self._old.add(index)
+                self._resize(index, sum(map(self._size_at, places), Size()) - before)
+        self._reasoned.clear()
 
     def size_of(self, step: Iterable[int]) -> Size:
         return sum((self._sizes[index] for index in step), Size())
@@ -56,6 +74,9 @@ class Draft:
                 spared = pinned and piece.kind is Kind.IMAGE and message.role is Role.USER
                 if piece.kind in markers.STUBS and not spared:
                     self._mask((index, number))
+
+    def images(self, step: Iterable[int]) -> list[Place]:
+        return [place for place in self.places(step) if self.piece(place).kind is Kind.IMAGE]
 
     def drop(self, step: Iterable[int]) -> None:
         for index in step:
@@ -104,8 +125,14 @@ class Draft:
         return opening[-1] if opening else next(iter(texts), None)
 
     def _size_at(self, place: Place) -> Size:
-        edit = self._edits.get(place[0], {}).get(place[1])
-        return edit[1] if edit else self._costs.of_piece(self.piece(place), place[0] in self._old)
+        piece, old = self.piece(place), place[0] in self._old
+        if (edit := self._edits.get(place[0], {}).get(place[1])) is None:
+            return self._costs.of_piece(piece, old)
+        return edit[1] if self._costs.shows(piece, old) else Size(0, edit[1].guard_bytes)
+
+    def _resize(self, index: int, change: Size) -> None:
+        self.size += change
+        self._sizes[index] += change
 
     def _stub_size(self, piece: Piece) -> Size:
         size = self._costs.of_text(markers.STUBS[piece.kind], piece.guard_bytes > 0)
@@ -124,8 +151,7 @@ class Draft:
             return size
         if piece.kind is Kind.IMAGE:
             return self._stub_size(piece)
-        least = self._costs.of_text(markers.SHORTENED, True) + _SHORTEST_KEPT
-        scaled = size * (level / share)
+        least, scaled = self._shortest, size * (level / share)
         wanted = Size(
             max(scaled.tokens, least.tokens),
             max(scaled.guard_bytes, least.guard_bytes) if piece.guard_bytes else 0,
@@ -146,17 +172,15 @@ class Draft:
         if piece.kind is Kind.ARGUMENTS:
             text, tokens = shorten_arguments(piece.text, counts, room), wanted.tokens
         else:
-            marker = self._costs.of_text(markers.SHORTENED, True)
-            text, kept = shorten_text(piece.text, counts, room - marker)
-            tokens = (kept + marker).tokens if shown else 0
+            text, kept = shorten_text(piece.text, counts, room - self._gap)
+            tokens = (kept + self._gap).tokens
         self._replace(place, text, Size(tokens, json_bytes(text) if piece.guard_bytes else 0), Fate.SHORTENED)
 
     def _replace(self, place: Place, text: str, size: Size, fate: Fate) -> None:
         index, number = place
-        change = size - self._size_at(place)
-        self.size += change
-        self._sizes[index] += change
+        before = self._size_at(place)
         self._edits.setdefault(index, {})[number] = text, size
+        self._resize(index, self._size_at(place) - before)
         if self._fates.get(index) is not Fate.SHORTENED:
             self._fates[index] = fate
 

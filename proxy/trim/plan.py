@@ -8,23 +8,31 @@ earlier cut exactly, the server's prompt cache stays warm, and nothing has to be
 from collections import deque
 from collections.abc import Callable
 
-from proxy.trim.conversation import Conversation, Kind, Role
+from proxy.trim.conversation import Conversation, Role
 from proxy.trim.draft import Draft
 from proxy.trim.report import CannotFit, Obstacle, Trim
 from proxy.trim.size import UNLIMITED, Costs, Size
 from proxy.trim.steps import split
 
-# Shares of the room that is left beside what is always kept.
+# Shares of the room that is left beside what is always kept, the newest step included. That puts a cut
+# at 50 to 60% of the ceiling. The cache benchmark chose it: much deeper, and the mean fill is under 70%.
 CUT_TO = 0.49
 # Masking leaves the cache intact up to the first new stub, and dropping does not. So a cut that
 # masking brings this far down drops nothing.
 GOOD_ENOUGH = 0.75
+
+# Shares of the room beside the system prompt and tools: a task or request above the first leaves the
+# agent no memory of its own steps, and is shortened to the second.
+CROWDING = 0.9
+SQUEEZE_TO = 0.6
 
 Step = list[int]  # message indices
 
 
 def plan(conversation: Conversation, costs: Costs, limit: Size) -> Trim | CannotFit:
     """The edits that bring `conversation` within `limit`; none if it is within it already."""
+    if not costs.template.shows_old_reasoning and (size := costs.of_conversation(conversation)).within(limit):
+        return Trim(size, {}, {})  # though it may have been over before the template hid its reasoning
     replay = _Replay(conversation, costs, limit)
     opening, *steps = split(conversation.messages)
     replay.open(opening)
@@ -46,13 +54,13 @@ class _Replay:
         self._requests: list[Step] = []  # the latest user request, and the latest remark since
         self._unmasked: deque[Step] = deque()
         self._undropped: deque[Step] = deque()
-        self._squeezed: set[int] = set()
+        self._attempts: set[tuple[str, tuple[int, ...]]] = set()
 
-    def open(self, span: range) -> None:
+    def open(self, span: Step) -> None:
         self._opening = self._draft.add(span)
         self._opening_size = self._draft.size_of(self._opening)
 
-    def add(self, span: range) -> None:
+    def add(self, span: Step) -> None:
         first = not self._newest
         if not first:
             self._unmasked.append(self._newest)
@@ -75,8 +83,7 @@ class _Replay:
         if not draft.fixed.within(self._limit):
             return CannotFit(Obstacle.FIXED, draft.fixed)
         self._cut(self._limit, self._limit)
-        newest = draft.places(self._newest or self._opening)
-        image = next((at for at in reversed(newest) if draft.piece(at).kind is Kind.IMAGE), None)
+        image = next(reversed(draft.images(self._newest or self._opening)), None)
         if image and not (size := self._costs.of_piece(draft.piece(image), False)).within(self._limit):
             return CannotFit(Obstacle.IMAGE, size)
         if not draft.size.within(self._limit):
@@ -85,8 +92,13 @@ class _Replay:
         return draft.finish() if draft.size.within(self._limit) else CannotFit(Obstacle.PINNED, draft.size)
 
     def _make_room(self) -> None:
-        if not self._floor().within(self._limit):
-            self._squeeze_pinned()
+        draft = self._draft
+        if not self._floor().within(self._limit) and draft.images(self._newest):
+            self._edit_pinned("mask", lambda pinned: draft.mask(pinned, pinned=False))  # their images are old now
+        room, size = self._room(), self._pinned_size()
+        if not self._floor().within(self._limit) and size.share_of(room) > CROWDING:
+            excess = size - room * SQUEEZE_TO
+            self._edit_pinned("shorten", lambda pinned: draft.shorten(draft.places(pinned), excess, room))
         floor = self._floor()
         # A step too large for any cut is shortened for its own turn only, in `finish`. Later turns
         # mask it, and so get back the history that it pushed out.
@@ -121,15 +133,12 @@ class _Replay:
         self._draft.drop(step)
         return True
 
-    def _squeeze_pinned(self) -> None:
-        """Shorten, for good, a task or request that fills the room, so that later steps can be kept."""
-        room, pinned = self._room(), self._pinned_size()
-        if pinned.share_of(room) <= 0.5 or self._draft.size_of(self._newest).share_of(room) > 1:
-            return
-        steps = [step for step in (self._opening, *self._old_requests()) if step]
-        if not self._squeezed.issuperset(step[0] for step in steps):
-            self._squeezed.update(step[0] for step in steps)
-            self._draft.shorten(self._draft.places(self._pinned()), pinned - room * 0.5, room)
+    def _edit_pinned(self, name: str, edit: Callable[[Step], None]) -> None:
+        """Edit the task and requests for good. An edit that did not help is not tried on them again."""
+        attempt = name, tuple(step[0] for step in self._old_requests())
+        if attempt not in self._attempts:
+            self._attempts.add(attempt)
+            edit(self._pinned())
             self._opening_size = self._draft.size_of(self._opening)
 
     def _room(self) -> Size:

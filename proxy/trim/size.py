@@ -54,14 +54,15 @@ class Costs(Struct, frozen=True):
     def of_text(self, text: str, guarded: bool) -> Size:
         return Size(sum(self.counts[text]), json_bytes(text) if guarded else 0)
 
-    def of_piece(self, piece: Piece, old: bool) -> Size:
+    def shows(self, piece: Piece, old: bool) -> bool:
         """`old` says that a user message follows, after which most templates hide reasoning."""
+        template = self.template
+        return piece.kind is not Kind.REASONING or (template.shows_old_reasoning if old else template.shows_reasoning)
+
+    def of_piece(self, piece: Piece, old: bool) -> Size:
         if piece.kind is Kind.IMAGE:
             return Size(self.image, piece.guard_bytes)
-        shown = self.template.shows_old_reasoning if old else self.template.shows_reasoning
-        if piece.kind is Kind.REASONING and not shown:
-            return Size(0, piece.guard_bytes)
-        return Size(sum(self.counts[piece.text]), piece.guard_bytes)
+        return Size(sum(self.counts[piece.text]) if self.shows(piece, old) else 0, piece.guard_bytes)
 
     def of_message(self, message: Message, old: bool) -> Size:
         tokens = self.template.call * len(message.calls)

@@ -40,7 +40,6 @@ class Limits:
         self._stopped = False  # the window dates from an earlier run of the model
         self._fit: int | None = None
         self._fit_answered = False
-        self._guard_doubted = False
 
     @property
     def values(self) -> tuple[int | None, int | None]:
@@ -67,19 +66,19 @@ class Limits:
         self._update()
 
     def saw_fit(self, value: int | None, now: float) -> None:
-        """The guard caches its limit, so its own word stands until the fit report changes."""
+        """The guard caches its limit, so its own word stands until the fit report changes.
+
+        A report that contradicts it does not confirm it, though: that takes another refusal.
+        """
         changed = self._fit_answered and value != self._fit
         self._fit, self._fit_answered = value, True
         guard = self.guard
-        if guard and guard.source is Source.REFUSAL and guard.value != value and not changed:
-            if not self._guard_doubted:
-                self.guard = Figure(guard.value, guard.source, now)
-        else:
+        if changed or not guard or guard.source is not Source.REFUSAL or guard.value == value:
             self.guard = Figure(value, Source.FIT, now) if value else None
         self._update()
 
     def saw_guard_refuse(self, value: int, now: float) -> None:
-        self.guard, self._guard_doubted = Figure(value, Source.REFUSAL, now), False
+        self.guard = Figure(value, Source.REFUSAL, now)
         self._update()
 
     def saw_guard_accept_more(self, now: float) -> None:
@@ -87,10 +86,6 @@ class Limits:
         if self.guard and self.guard.source is Source.REFUSAL:
             self.guard = Figure(self._fit, Source.FIT, now) if self._fit else None
             self._update()
-
-    def doubt(self) -> None:
-        """The backend may have restarted, so only the guard itself can confirm its limit again."""
-        self._guard_doubted = True
 
     def _update(self) -> None:
         window, guard, configured = self.window, self.guard, self._configured

@@ -192,6 +192,14 @@ async def test_a_load_failure_after_loading_text_passes_and_is_also_an_error_eve
     reply = await proxy.chat(stream=True)
     assert reply.body.startswith(body)
     assert "exited prematurely" in reply.events[-1]["error"]["message"]
+    assert (await proxy.chat(stream=True, headers={"X-Skein-Trim": "off"})).body == body
+
+
+async def test_leaving_at_the_last_event_is_not_a_hang_up(backend, proxy, http):
+    backend.answer = streaming(EVENT + DONE, pause=30)
+    async with http.post(proxy.url + CHAT, json={}) as reply:
+        await reply.content.readuntil(DONE)
+    assert await until(lambda: [event["status"] for event in proxy.process.events() if "status" in event]) == [200]
 
 
 @pytest.mark.parametrize("path", [CHAT, "/other"])

@@ -100,12 +100,14 @@ BAD_BODIES = [
     b"null",
     b"\xff\xfe" + BIG.encode(),
     b'{"messages":[],"input":[]}',
+    b'{"messages":[{"role":"user","content":"\xff"}]}',
     b'{"messages":[],"input":[],"pad":%b}' % BIG.encode(),
     b'{"messages":5,"input":5,"model":[]}',
     b'{"messages":[5,%b],"input":[5,%b]}' % (BIG.encode(), BIG.encode()),
     *(
         b'{"max_tokens":1,"messages":[%b],"input":[%b]}' % (message.encode(), message.encode())
         for message in [
+            f'{{"role":"tool","content":{BIG}}}',
             f'{{"role":5,"content":{BIG}}}',
             f'{{"role":"user","content":[{BIG}]}}',
             f'{{"role":"user","content":{BIG[:-1]}\\ud800"}}',
@@ -113,7 +115,7 @@ BAD_BODIES = [
             f'{{"role":"user","content":{BIG},"n":1e999}}',
             *(
                 f'{{"role":"user","content":{BIG},"x":{"[" * depth}{"]" * depth}}}'
-                for depth in (500, 960, 975, 985, 5000)
+                for depth in (500, *range(955, 990), 5000)
             ),
         ]
     ),

@@ -227,6 +227,11 @@ async def test_images_and_the_guard(skein, start_proxy, api):
     assert "The newest image alone is over llama-skein's guard" in reply.json["error"]["message"]
 
 
+async def test_a_request_that_can_never_pass_the_guard_loads_nothing(skein, start_proxy):
+    assert (await start_proxy(skein).chat([user([image(30000)])])).status == 400
+    assert skein.loads == []
+
+
 async def test_a_model_that_cannot_load_passes_through_with_advice(skein, start_proxy):
     skein.loads_up_to = 1500
     proxy = start_proxy(skein)

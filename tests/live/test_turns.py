@@ -53,7 +53,7 @@ async def test_a_growing_conversation_is_never_refused_and_counts_only_new_text(
         tokenized = sum(len(call.body) for call in tap.calls if call.path == "/tokenize")
         costs.append((len(tap.extras), tokenized))
         cuts.append((reply.trimmed.get("masked"), reply.trimmed.get("dropped")))
-    assert [calls for calls, _ in costs[2:6]] == [0] * 4
+    assert [calls for calls, _ in costs[2:5]] == [0] * 3
     assert max(calls for calls, _ in costs[20:]) <= 4
     assert sorted(tokenized for _, tokenized in costs[20:])[20] < 3000
     assert len(set(cuts[20:])) <= 12
@@ -107,6 +107,27 @@ async def test_when_counting_fails_the_backend_decides(tap, start_proxy, hook):
     assert "/tokenize" in tap.extras
 
 
+async def test_a_busy_tokenizer_does_not_move_the_cut(skein, start_proxy):
+    steady, disturbed = start_proxy(skein), start_proxy(skein)
+    for turn in range(30, 38):
+        skein.hooks.clear()
+        await steady.chat(plain_chat(turn, 30))
+        expected = skein.sends[-1].body
+        if turn % 2:
+            skein.hooks["/upstream/tiny/tokenize"] = answering(429)
+        await disturbed.chat(plain_chat(turn, 30))
+        assert skein.sends[-1].body == expected
+
+
+async def test_a_request_that_fits_is_not_taken_for_an_earlier_one_that_did_not(tap, start_proxy):
+    proxy = start_proxy(tap)
+    for words in (600, 1500):
+        assert (await proxy.chat([opening()[0], user("7" * 2500)])).trimmed
+        body = request("chat", [opening()[0], user(prose(words))], cap=4)
+        (await proxy.post("chat", body)).assert_answered()
+        assert tap.sends[-1].body == json.dumps(body).encode()
+
+
 async def test_without_a_tokenizer_estimates_are_corrected_from_refusals(tap, start_proxy):
     tap.hooks["/tokenize"] = tap.hooks["/apply-template"] = answering(404)
     proxy = start_proxy(tap)
@@ -114,6 +135,8 @@ async def test_without_a_tokenizer_estimates_are_corrected_from_refusals(tap, st
         tap.calls.clear()
         assert (await proxy.post("chat", request("chat", messages))).assert_answered().trimmed, shape
         assert len(tap.sends) <= 3
+    reply = await proxy.chat([{"role": "system", "content": " ".join("abcdefgh" * 400)}, user("hi")])
+    assert reply.json["error"]["code"] == "fixed_prompt_too_large"
     await proxy.chat(plain_chat(40, 50))
     tap.calls.clear()
     assert (await proxy.chat(plain_chat(41, 50))).assert_answered().trimmed

@@ -202,12 +202,10 @@ async def test_with_no_model_named_the_default_is_looked_up(skein, start_proxy):
 
 async def test_the_guards_header_beats_the_fit_report_until_the_guard_relents(skein, start_proxy):
     skein.guard = 800
-    proxy = start_proxy(skein, idle_seconds=1)
+    proxy = start_proxy(skein)
     assert (await proxy.chat(prose(700))).assert_answered().ceiling == 800
-    skein.calls.clear()
-    assert ((await proxy.chat(prose(710))).assert_answered().ceiling, len(skein.sends)) == (800, 1)
+    assert (await listed(proxy))["tiny"] == (800, True)
     skein.guard = 1628
-    await asyncio.sleep(1)
     reply = (await proxy.chat(prose(720))).assert_answered()
     assert (reply.trimmed, reply.ceiling) == ({}, 1628)
 

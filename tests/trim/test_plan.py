@@ -26,10 +26,10 @@ def tokens(text):
     return len(re.findall(r"[aeiou0-9\x80-\U0010ffff]", text))
 
 
-def read(api, body):
+def read(api, body, template=None):
     document = Document(APIS[api], json.dumps(body).encode(), guarded=APIS[api].guarded)
     counts = {text: list(map(tokens, slices(text))) for text in markers.texts_to_count(document.conversation)}
-    return document, Costs(Template(), counts, image=100)
+    return document, Costs(template or Template(), counts, image=100)
 
 
 def trim(messages, window, guard=UNLIMITED, api="chat"):
@@ -160,6 +160,36 @@ def test_a_giant_task_is_shortened_once_so_that_steps_can_follow():
     tasks = [kept([user(prose(9000)), *steps(range(turn), 60)], 3000) for turn in range(1, 8)]
     assert all(task[0] == tasks[0][0] for task in tasks)
     assert len(tasks[-1]) == 15
+
+
+def test_a_large_task_stays_whole_while_masking_is_enough():
+    messages = [user(prose(1200)), *steps([0], 700), *steps(range(1, 5), 10)]
+    assert trim(messages, 2600)[0].fates == {2: Fate.MASKED}
+
+
+def test_a_newer_image_displaces_the_tasks_image_before_any_turn_is_dropped():
+    messages = [user([make.image(3000)]), *plain_chat(3, 5)[2:], assistant("And?"), user([make.image(3000, 1)])]
+    assert trim(messages, 5000, 5000)[0].fates == {0: Fate.MASKED}
+
+
+def test_a_tool_loop_between_a_reply_and_its_answer_can_be_dropped():
+    messages = [*opening(), assistant("I will look."), *steps(range(100)), user("Also check the docs.")]
+    after = kept(messages, 1500)
+    assert (after[2], after[-1]) == (messages[2], messages[-1])
+    assert len(after) < 100
+
+
+def test_reasoning_that_the_template_hides_costs_nothing():
+    def fates(**reasoning):
+        loops = [[*steps(range(n, n + 3), **reasoning), assistant("Done."), user("More.")] for n in range(0, 30, 3)]
+        messages = opening() + [message for loop in loops for message in loop]
+        document, costs = read("chat", {"messages": messages}, Template(shows_old_reasoning=False))
+        result = plan(document.conversation, costs, Size(6000, UNLIMITED))
+        after, costs = read("chat", {"messages": document.edited(result)}, costs.template)
+        assert result.size.tokens == pytest.approx(costs.of_conversation(after.conversation).tokens, abs=1)
+        return set(result.fates.values())
+
+    assert fates(reasoning_content=prose(300)) == fates() == {Fate.MASKED}
 
 
 def test_the_largest_text_is_the_one_shortened():

@@ -31,10 +31,7 @@ def test_the_guards_word_stands_until_the_fit_report_changes():
     limits.saw_fit(5000, 0)
     limits.saw_guard_refuse(3000, 1)
     limits.saw_fit(5000, 2)
-    assert (limits.guard.value, limits.confirmed_since(2)) == (3000, True)
-    limits.doubt()
-    limits.saw_fit(5000, 3)
-    assert (limits.guard.value, limits.confirmed_since(3)) == (3000, False)
+    assert (limits.guard.value, limits.confirmed_since(2)) == (3000, False)
     limits.saw_fit(9000, 4)
     assert (limits.guard.value, limits.confirmed_since(4)) == (9000, True)
 

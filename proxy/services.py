@@ -1,0 +1,26 @@
+"""The long-lived parts that all requests share."""
+
+from structlog.typing import FilteringBoundLogger
+
+from proxy.apis.skimmer import Skimmer
+from proxy.backend.client import Backend
+from proxy.backend.shrink import Shrinker
+from proxy.backend.windows import Windows
+from proxy.fit.fitting import Fitter
+from proxy.settings import Settings
+from proxy.status.activity import Activity
+
+
+class Services:
+    def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
+        self.settings = settings
+        self.activity = Activity(log)
+        self.backend = Backend(settings.backend)
+        self.windows = Windows(self.backend, settings, self.activity)
+        self.fitter = Fitter(self.backend, self.windows)
+        self.shrinker = Shrinker(self.backend, self.windows)
+        self.skimmer = Skimmer()
+
+    async def close(self) -> None:
+        await self.windows.close()
+        await self.backend.close()
