@@ -14,9 +14,11 @@ from proxy.trim.report import CannotFit, Obstacle, Trim
 from proxy.trim.size import UNLIMITED, Costs, Size
 from proxy.trim.steps import split
 
-# Shares of the room that is left beside what is always kept, the newest step included. That puts a cut
-# at 50 to 60% of the ceiling. The cache benchmark chose it: much deeper, and the mean fill is under 70%.
-CUT_TO = 0.49
+# How deep a cut goes, in shares of the room that is left beside what is always kept, the newest step
+# included. That is 50 to 60% of the ceiling. The cache benchmark chose both: much deeper, and the mean
+# fill falls under 70%.
+MASK_TO = 0.47
+DROP_TO = 0.54
 # Masking leaves the cache intact up to the first new stub, and dropping does not. So a cut that
 # masking brings this far down drops nothing.
 GOOD_ENOUGH = 0.75
@@ -82,7 +84,7 @@ class _Replay:
             return draft.finish()
         if not draft.fixed.within(self._limit):
             return CannotFit(Obstacle.FIXED, draft.fixed)
-        self._cut(self._limit, self._limit)
+        self._cut(self._limit, self._limit, self._limit)
         image = next(reversed(draft.images(self._newest or self._opening)), None)
         if image and not (size := self._costs.of_piece(draft.piece(image), False)).within(self._limit):
             return CannotFit(Obstacle.IMAGE, size)
@@ -104,15 +106,15 @@ class _Replay:
         # mask it, and so get back the history that it pushed out.
         if floor.within(self._limit):
             spare = self._limit - floor
-            self._cut(floor + spare * CUT_TO, floor + spare * GOOD_ENOUGH)
+            self._cut(floor + spare * MASK_TO, floor + spare * GOOD_ENOUGH, floor + spare * DROP_TO)
 
-    def _cut(self, target: Size, enough: Size) -> None:
+    def _cut(self, mask_to: Size, enough: Size, drop_to: Size) -> None:
         draft = self._draft
-        self._oldest_first(self._unmasked, target, self._mask)
+        self._oldest_first(self._unmasked, mask_to, self._mask)
         if not draft.size.within(enough):
-            self._oldest_first(self._undropped, target, lambda step: step is not self._summary and self._drop(step))
+            self._oldest_first(self._undropped, drop_to, lambda step: step is not self._summary and self._drop(step))
         if not draft.size.within(enough):
-            self._oldest_first(self._undropped, target, self._drop)
+            self._oldest_first(self._undropped, drop_to, self._drop)
 
     def _oldest_first(self, steps: deque[Step], target: Size, edit: Callable[[Step], bool]) -> None:
         """Edit until the draft is within `target`. A step that `edit` is not done with stays queued."""

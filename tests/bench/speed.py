@@ -34,7 +34,7 @@ SMALL = chat_body([user(prose(350))])
 LARGE = [chat_body(tool_loop(turn, 510)) for turn in range(76, 107)]
 ONE_MESSAGE = chat_body([user(prose(53000))])
 STREAM = {"stream": True, "seed": 1000}
-NGINX = """daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr; events {{}}
+NGINX = """user root; daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr; events {{}}
 http {{ access_log {folder}/access.log; client_max_body_size 64m; client_body_buffer_size 1m;
   keepalive_requests 1000000;
   client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder}; uwsgi_temp_path {folder};
