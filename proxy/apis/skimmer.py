@@ -59,10 +59,10 @@ def _extend(known: _Stretch | None, body: bytes, prompt: Prompt) -> _Stretch | N
     if sum(lengths) < _WORTH_SKIPPING or len(before.hashes) + len(old) > _MOST_MESSAGES:
         return None
     first = end = body.find(old[0], known.end if known else 0)
-    for message, following in zip(old, prompt.items[1:], strict=False):
-        end = body.find(following, end + len(message))
+    for length in lengths:
+        end = body.find(b"{", end + length)
     start = known.start if known else first
-    # The first message's bytes might also stand earlier in the body, so prove the offsets.
+    # The first message's bytes might also stand earlier, and a message might be no object: prove the offsets.
     rest = peek(body[:start] + body[end:])
     if rest is None or len(rest.items) != LOOSE_MESSAGES:
         return None

@@ -74,7 +74,7 @@ def relay(url):
             if reply.content_length is not None:
                 return web.Response(status=reply.status, headers=reply.headers, body=await reply.read())
             await (stream := web.StreamResponse(status=reply.status, headers=reply.headers)).prepare(request)
-            async for chunk in reply.content.iter_any():
+            while chunk := await reply.content.readany():
                 await stream.write(chunk)
             return stream
 

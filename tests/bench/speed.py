@@ -191,7 +191,8 @@ async def main(litellm):
                 print(f"| Requests a second, against LiteLLM | {rates['skein-proxy'] / rates['LiteLLM']:.0f}x |")
             await invented_names(proxy)
             scaling = await trimming(proxy)
-            print(f"| Resident memory after those histories | {proxy.megabytes():.0f} MB |")
+            await asyncio.sleep(5)
+            print(f"| Resident memory 5 s after those histories | {proxy.megabytes():.0f} MB |")
         finally:
             for peer in peers:
                 peer.stop()
