@@ -1,0 +1,53 @@
+"""The manual, held to the code."""
+
+import json
+import re
+
+import pytest
+
+from proxy.settings import Settings
+from proxy.trim import markers
+from tests.support.servers import ROOT
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def table_rows(page):
+    return [line.strip("| ").split(" | ") for line in (DOCS / page).read_text().splitlines() if line.startswith("| ")]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), anchor
+
+
+def test_the_settings_page_has_every_setting_and_its_default():
+    listed = {name.strip("`"): default.strip("`") for name, default, _ in table_rows("settings.md")[1:]}
+    assert listed.keys() == Settings.model_fields.keys()
+    assert Settings(**listed) == Settings()
+
+
+def test_the_trimming_page_quotes_every_marker():
+    text = (DOCS / "trimming.md").read_text()
+    for marker in (*markers.STUBS.values(), markers.DROPPED, markers.SHORTENED):
+        assert f"`{marker.strip()}`" in text
+
+
+async def test_the_example_is_trimmed_as_the_trimming_page_shows(tap, start_proxy):
+    body = (DOCS / "example-request.json").read_bytes()
+    (await start_proxy(tap).post("chat", body)).assert_answered()
+    expected = json.loads(body)["messages"]
+    for indices, _, _, read in (row for row in table_rows("trimming.md") if row[0][:1].isdigit() and len(row) == 4):
+        for index in map(int, indices.split(", ")):
+            if read != "The same":
+                expected[index]["content"] = read.strip("`")
+    assert tap.sends[-1].json["messages"] == expected
