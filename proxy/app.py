@@ -53,7 +53,7 @@ class Proxy:
         if not response.prepared:
             response.headers[headers.REQUEST_ID] = record.id
         record.status = response.status
-        if not path.startswith(routes.PREFIX) or record.status >= 500:
+        if not routes.is_ours(path) or record.status >= 500:
             self.services.activity.finished(record)
         return response
 
@@ -63,7 +63,7 @@ class Proxy:
         record.received()
         if route:
             return await Exchange(self.services, request, route, body, record).run(target)
-        if f"{path}/".startswith(routes.PREFIX):
+        if routes.is_ours(path):
             return await self._status.handle(request, path, body)
         return await self._forward(request, target, body, record, request.method == "GET" and path in model_list.PATHS)
 

@@ -13,7 +13,7 @@ from proxy.settings import BadSetting, Settings, load
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = parse(argv)
     try:
         match arguments.command:
             case "check":
@@ -45,7 +45,7 @@ def _serve(settings: Settings) -> None:
         ) from None
 
 
-def parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     defaults = {name: field.default for name, field in Settings.model_fields.items()}
     # Suppressed defaults let these come before or after `check`.
     backend = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
@@ -54,16 +54,17 @@ def parser() -> argparse.ArgumentParser:
     model = argparse.ArgumentParser(add_help=False)
     model.add_argument("--model", metavar="ID", help="needed if the backend has several")
     model.add_argument("--api-key", metavar="KEY", help="the backend's key, if it has one")
+    serving = argparse.ArgumentParser(prog="skein-proxy", parents=[backend], add_help=False)
+    serving.add_argument("--host", help=f"the address to listen on (default {defaults['host']})")
+    serving.add_argument("--port", help=f"the port to listen on (default {defaults['port']})")
+    serving.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
 
     top = argparse.ArgumentParser(
         prog="skein-proxy",
-        parents=[backend],
+        parents=[serving],
         description="Keeps agents alive when the context window fills. With no command, it serves.",
         epilog="A flag beats a SKEIN_PROXY_* variable, which beats the file.",
     )
-    top.add_argument("--host", help=f"the address to listen on (default {defaults['host']})")
-    top.add_argument("--port", help=f"the port to listen on (default {defaults['port']})")
-    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
     commands.add_parser("check", parents=[backend, model], help="test a live backend against the proxy's contract")
     config = commands.add_parser("agent-config", parents=[model], help="print an agent's settings for the live window")
@@ -74,4 +75,8 @@ def parser() -> argparse.ArgumentParser:
         default=f"http://{defaults['host']}:{defaults['port']}",
         help="a running proxy (default %(default)s)",
     )
-    return top
+    # Left to argparse, an unknown flag's value would be taken for the command, and blamed.
+    rest = serving.parse_known_args(argv)[1]
+    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
+        top.exit(2, f"skein-proxy: unknown flag {rest[0].partition('=')[0]!r}; see --help\n")
+    return top.parse_args(argv)

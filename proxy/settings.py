@@ -86,6 +86,8 @@ def load(flags: Mapping[str, object], config: str | None = None) -> Settings:
     for key, (_, spelled) in given.items():
         if key not in Settings.model_fields:
             close = difflib.get_close_matches(key.lower(), Settings.model_fields, n=1)
+            if spelled.startswith(ENV_PREFIX):
+                close = [ENV_PREFIX + name.upper() for name in close]
             raise BadSetting(f"unknown setting {spelled}" + (f"; did you mean {close[0]}?" if close else ""))
     values: dict[str, Any] = {key: v.strip() if isinstance(v, str) else v for key, (v, _) in given.items()}
     try:

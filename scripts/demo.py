@@ -58,7 +58,7 @@ def main() -> None:
     server = llama.LlamaServer()
     flags = [flag for flag in sys.argv[1:] if flag != "--demo"]
     try:
-        settings = cli.settings_from(cli.parser().parse_args(["--backend", server.url, *flags]))
+        settings = cli.settings_from(cli.parse(["--backend", server.url, *flags]))
         if settings.backend != server.url:
             sys.exit("--demo starts its own backend, so leave out --backend.")
         server.start("--model", llama.model("real"), "--alias", "smollm2", "--ctx-size", WINDOW, "--parallel", 1)

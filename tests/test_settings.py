@@ -81,7 +81,8 @@ def test_a_bad_file_is_named(file, content, message):
     [
         (["--port", "x"], {}, "--port"),
         (["--config", "absent.toml"], {}, "absent.toml"),
-        ([], {"SKEIN_PROXY_BAKEND": "box"}, "SKEIN_PROXY_BAKEND; did you mean backend?"),
+        ([], {"SKEIN_PROXY_BAKEND": "box"}, "SKEIN_PROXY_BAKEND; did you mean SKEIN_PROXY_BACKEND?"),
+        (["--port", "0", "--bakend", "box"], {}, "unknown flag '--bakend'"),
         ([], {"SKEIN_PROXY_USAGE": "some"}, "SKEIN_PROXY_USAGE"),
     ],
 )

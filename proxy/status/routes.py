@@ -23,6 +23,10 @@ PREFIX = "/_proxy/"
 _Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.Response]]
 
 
+def is_ours(path: str) -> bool:
+    return f"{path}/".startswith(PREFIX)
+
+
 class Status:
     def __init__(self, services: Services) -> None:
         self._services = services
