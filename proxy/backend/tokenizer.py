@@ -36,7 +36,7 @@ class CountingFailed(Exception):
 
 
 def new_count_cache() -> LRUCache[int, Counts]:
-    """About 15 MB when full, which takes some 60,000 messages or 500 MB of text."""
+    """Up to 30 MB when full, which takes some 60,000 messages or 500 MB of text."""
     return LRUCache(1 << 20, getsizeof=lambda counts: 16 + len(counts))
 
 
