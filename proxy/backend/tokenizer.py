@@ -5,16 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cachetools import LRUCache
 from pydantic import ValidationError
 
 from proxy.backend import contract
 from proxy.backend.client import Backend, Credentials, Unreachable
+from proxy.backend.counts import CountCache, Counts
 from proxy.backend.reports import Rendered
 from proxy.backend.windows import Model
 from proxy.trim.size import slices
-
-Counts = tuple[int, ...]
 
 # /tokenize takes a list that mixes texts with token ids, and hands the ids back unchecked. An id that
 # no vocabulary has thus keeps many texts apart in one call.
@@ -35,16 +33,11 @@ class CountingFailed(Exception):
         self.status = status
 
 
-def new_count_cache() -> LRUCache[int, Counts]:
-    """Up to 30 MB when full, which takes some 60,000 messages or 500 MB of text."""
-    return LRUCache(1 << 20, getsizeof=lambda counts: 16 + len(counts))
-
-
 class Tokenizer:
     """For one request, which is about to load the model anyway: these routes wake it."""
 
     def __init__(
-        self, backend: Backend, model: Model, credentials: Credentials, cache: LRUCache[int, Counts], seconds: float
+        self, backend: Backend, model: Model, credentials: Credentials, cache: CountCache, seconds: float
     ) -> None:
         self._backend = backend
         self._model = model
@@ -72,7 +65,8 @@ class Tokenizer:
         for batch in _batches(texts):
             found = iter(await self.count_each([part for text in batch for part in slices(text)]))
             for text in batch:
-                counts[text] = self._cache[hash((self._epoch, text))] = tuple(next(found) for _ in slices(text))
+                counts[text] = [next(found) for _ in slices(text)]
+                self._cache.put(hash((self._epoch, text)), counts[text])
         return counts
 
     async def count_prompt(self, chat: Mapping[str, Any]) -> int:
@@ -83,7 +77,7 @@ class Tokenizer:
         missing = [number for number, counts in enumerate(known) if counts is None]
         found = await self.count_each([runs[number] for number in missing], start=0 in missing)
         for number, count in zip(missing, found, strict=True):
-            self._cache[keys[number]] = (count,)
+            self._cache.put(keys[number], (count,))
         return sum(found) + sum(counts[0] for counts in known if counts)
 
     async def render(self, chat: Mapping[str, Any]) -> str:

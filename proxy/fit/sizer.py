@@ -11,8 +11,9 @@ from cachetools import LRUCache
 from proxy.apis.base import ConversationApi, Json, Unreadable
 from proxy.apis.document import Document
 from proxy.backend.client import Backend, Credentials
+from proxy.backend.counts import CountCache
 from proxy.backend.template import measure_template
-from proxy.backend.tokenizer import CountingFailed, Tokenizer, new_count_cache
+from proxy.backend.tokenizer import CountingFailed, Tokenizer
 from proxy.backend.windows import Model
 from proxy.fit.estimate import estimate
 from proxy.fit.memory import IMAGE_TOKENS, Corrections, Memory
@@ -38,7 +39,7 @@ class Knowledge:
     """The bounded caches that all requests share."""
 
     def __init__(self) -> None:
-        self.counts = new_count_cache()
+        self.counts = CountCache()
         self.templates: LRUCache[int, Template] = LRUCache(256)
         self.memory = Memory()
 
