@@ -19,11 +19,11 @@ from proxy.http.exchange import Exchange
 from proxy.http.incoming import Route
 from proxy.http.relay import relay
 from proxy.logs import describe
-from proxy.process import Tidier
 from proxy.services import Services
 from proxy.settings import Settings
 from proxy.status import routes
 from proxy.status.activity import Record
+from proxy.tidier import Tidier
 
 CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
 
@@ -33,7 +33,7 @@ class Proxy:
         self._log = log
         self.services = Services(settings, log)
         self._status = routes.Status(self.services)
-        self._tidier = Tidier()
+        self._tidier = Tidier(self.services.repack)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path

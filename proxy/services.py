@@ -1,5 +1,7 @@
 """The long-lived parts that all requests share."""
 
+import pickle
+
 from structlog.typing import FilteringBoundLogger
 
 from proxy.apis.skimmer import Skimmer
@@ -20,6 +22,12 @@ class Services:
         self.fitter = Fitter(self.backend, self.windows)
         self.shrinker = Shrinker(self.backend, self.windows)
         self.skimmer = Skimmer()
+
+    def repack(self) -> None:
+        """Replace what requests have left behind with a copy. No request may be open."""
+        activity, knowledge = self.activity, self.fitter.knowledge
+        packed = pickle.dumps((self.skimmer, activity.recent, knowledge.memory, knowledge.templates))
+        self.skimmer, activity.recent, knowledge.memory, knowledge.templates = pickle.loads(packed)
 
     async def close(self) -> None:
         await self.windows.close()

@@ -63,11 +63,13 @@ class Corrections:
     image_tokens: int = IMAGE_TOKENS
 
 
+def _words(anchor: Anchor) -> int:
+    return 64 + len(anchor.hashes)
+
+
 @dataclass
 class Memory:
-    _anchors: LRUCache[int, Anchor] = field(
-        default_factory=lambda: LRUCache(1 << 18, getsizeof=lambda anchor: 64 + len(anchor.hashes))
-    )
+    _anchors: LRUCache[int, Anchor] = field(default_factory=lambda: LRUCache(1 << 18, getsizeof=_words))
     _corrections: LRUCache[tuple[int, bool], Corrections] = field(default_factory=lambda: LRUCache(1024))
 
     def anchor(self, prompt: Fingerprint) -> Anchor | None:

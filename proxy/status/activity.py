@@ -30,7 +30,6 @@ class Record:
     sends: int = 0
     report: Report | None = None
     tokens: int | None = None  # of the prompt that the backend read
-    ceiling: int | None = None
     failure: str | None = None
     began: float = 0.0
     added: float = 0.0
@@ -44,11 +43,23 @@ class Record:
         self.added = time.monotonic() - self.began
 
 
+class Outcome(msgspec.Struct, frozen=True, gc=False):
+    """What the page keeps of a generation request."""
+
+    id: str
+    model: str
+    failed: bool
+    status: int
+    report: Report | None
+    tokens: int | None
+    ceiling: int | None
+
+
 class Activity:
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
         self.metrics = Metrics()
-        self.recent: deque[Record] = deque(maxlen=RECENT_REQUESTS)
+        self.recent: deque[Outcome] = deque(maxlen=RECENT_REQUESTS)
 
     def finished(self, record: Record) -> None:
         metrics, model = self.metrics, record.model
@@ -60,10 +71,13 @@ class Activity:
             "ms": round((time.monotonic() - record.began) * 1000) if record.began else 0,
         }
         if model:
-            record.ceiling = model.limits.ceiling.value if model.limits.ceiling else None
-            line |= {"model": _name(model), "prompt_tokens": record.tokens, "ceiling": record.ceiling}
+            ceiling = model.limits.ceiling.value if model.limits.ceiling else None
+            line |= {"model": _name(model), "prompt_tokens": record.tokens, "ceiling": ceiling}
             metrics.added.observe(record.added)
-            self.recent.append(record)
+            failed = bool(record.failure) or record.status >= 400
+            self.recent.append(
+                Outcome(record.id, model.name, failed, record.status, record.report, record.tokens, ceiling)
+            )
             if record.report:
                 metrics.trims.inc()
                 metrics.tokens_removed.inc(record.report.removed)

@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 from proxy.apis.base import Json
-from proxy.status.activity import Record
+from proxy.status.activity import Outcome
 
 _PAGE = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
 _SCRIPT = _PAGE.template.partition("<script>")[2].partition("</script>")[0]
@@ -28,7 +28,7 @@ _FEWEST_BARS = 40
 _TRIMS_LISTED = 5
 
 
-def render(backend: Json, models: Sequence[Json], recent: Sequence[Record]) -> str:
+def render(backend: Json, models: Sequence[Json], recent: Sequence[Outcome]) -> str:
     kind = f" ({escape(backend['kind'])})" if backend["kind"] else ""
     windows = _table(
         ["Model", "Window", "max_safe_ctx", "Ceiling", "Source", "Verified", "Age (s)"],
@@ -41,9 +41,9 @@ def render(backend: Json, models: Sequence[Json], recent: Sequence[Record]) -> s
     trims = _table(
         ["Request", "Tokens before", "After", "Messages masked", "Dropped", "Shortened"],
         [
-            [record.id, cut.before, cut.after, cut.masked, cut.dropped, cut.shortened]
-            for record in reversed(recent)
-            if (cut := record.report)
+            [outcome.id, cut.before, cut.after, cut.masked, cut.dropped, cut.shortened]
+            for outcome in reversed(recent)
+            if (cut := outcome.report)
         ][:_TRIMS_LISTED],
         "No recent request was trimmed.",
     )
@@ -71,10 +71,10 @@ def _cell(value: object) -> str:
     return escape(str(value))
 
 
-def _chart(recent: Sequence[Record]) -> str:
+def _chart(recent: Sequence[Outcome]) -> str:
     if not recent:
         return "<p>No generation request yet.</p>"
-    highest = max(max(_sizes(record)[1], record.ceiling or 0, 4) for record in recent)
+    highest = max(max(_sizes(outcome)[1], outcome.ceiling or 0, 4) for outcome in recent)
     unit: int = 10 ** math.floor(math.log10(highest / 4))
     tick = math.ceil(highest / 4 / unit) * unit
     width = (_WIDTH - _LEFT) / max(len(recent), _FEWEST_BARS)
@@ -87,17 +87,16 @@ def _chart(recent: Sequence[Record]) -> str:
         f'<text x="{_LEFT - 8}" y="{y(level) + 4}" text-anchor="end">{level:,}</text>'
         for level in range(0, 5 * tick, tick)
     ]
-    for number, record in enumerate(recent):
-        x, (sent, whole) = _LEFT + number * width, _sizes(record)
+    for number, outcome in enumerate(recent):
+        x, (sent, whole) = _LEFT + number * width, _sizes(outcome)
         bar = f'x="{x + width * 0.1:.1f}" width="{width * 0.8:.1f}"'
-        name = record.model.name if record.model else ""
-        shapes.append(f"<g><title>{escape(f'{name}: {record.status}, {record.report or sent}')}</title>")
+        shapes.append(f"<g><title>{escape(f'{outcome.model}: {outcome.status}, {outcome.report or sent}')}</title>")
         shapes.append(f'<rect class="sent" {bar} y="{y(sent)}" height="{y(0) - y(sent):.1f}"/>')
         if whole > sent:
             shapes.append(f'<rect class="cut" {bar} y="{y(whole)}" height="{y(sent) - y(whole):.1f}"/>')
-        if record.failure or record.status >= 400:
+        if outcome.failed:
             shapes.append(f'<rect class="bad" {bar} y="{y(0) + 2}" height="6"/>')
-        if top := record.ceiling:
+        if top := outcome.ceiling:
             shapes.append(f'<line class="ceiling" x1="{x:.1f}" x2="{x + width:.1f}" y1="{y(top)}" y2="{y(top)}"/>')
         shapes.append("</g>")
     return (
@@ -107,7 +106,7 @@ def _chart(recent: Sequence[Record]) -> str:
     )
 
 
-def _sizes(record: Record) -> tuple[int, int]:
+def _sizes(outcome: Outcome) -> tuple[int, int]:
     """What the backend read, and what the client sent."""
-    sent = record.tokens or (record.report.after if record.report else 0)
-    return sent, sent + (record.report.removed if record.report else 0)
+    sent = outcome.tokens or (outcome.report.after if outcome.report else 0)
+    return sent, sent + (outcome.report.removed if outcome.report else 0)

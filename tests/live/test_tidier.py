@@ -1,0 +1,33 @@
+import pytest
+import structlog
+
+from proxy import tidier
+from proxy.app import Proxy
+from proxy.settings import Settings
+from tests.support.client import Client, until
+from tests.support.conversations import tool_loop
+from tests.support.doubles import answering
+
+
+@pytest.mark.parametrize("can_count", [True, False])
+async def test_tidying_forgets_nothing(http, tap, aiohttp_raw_server, monkeypatch, can_count):
+    """The turn after it takes the same calls and sends the same bytes as on a proxy that was left alone."""
+    monkeypatch.setattr(tidier, "_QUIET_SECONDS", 0)
+    if not can_count:
+        tap.hooks["/tokenize"] = tap.hooks["/apply-template"] = answering(404)
+    seen = []
+    for tidied in (False, True):
+        monkeypatch.setattr(tidier, "_WORTH_TIDYING", 0 if tidied else 1 << 40)
+        proxy = Proxy(Settings(backend=tap.url), structlog.wrap_logger(structlog.ReturnLogger()))
+        services, first = proxy.services, proxy.services.skimmer
+        client = Client(http, str((await aiohttp_raw_server(proxy.handle)).make_url("")).rstrip("/"))
+        try:
+            await client.chat(tool_loop(40, 120), headers={"X-Request-Id": "before-tidying"})
+            await until(lambda: (services.skimmer is not first) == tidied)  # noqa: B023
+            tap.calls.clear()
+            assert (await client.chat(tool_loop(41, 120))).assert_answered().trimmed
+            seen.append([(call.path, call.body) for call in tap.calls])
+            assert b"before-tidying" in (await client.get("/_proxy/")).body
+        finally:
+            await services.close()
+    assert seen[0] == seen[1]
