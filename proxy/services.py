@@ -30,5 +30,6 @@ class Services:
         self.skimmer, activity.recent, knowledge.memory, knowledge.templates = pickle.loads(packed)
 
     async def close(self) -> None:
+        self.activity.catch_up()
         await self.windows.close()
         await self.backend.close()

@@ -41,7 +41,7 @@ class Skimmer:
             return None
         if known:
             prompt.skipped = known.skipped
-        if longer := _extend(known, body, prompt):
+        if len(prompt.items) > LOOSE_MESSAGES and (longer := _extend(known, body, prompt)):
             if known:
                 self._stretches.remove(known)
             self._stretches.appendleft(longer)

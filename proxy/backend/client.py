@@ -5,11 +5,13 @@ import io
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
+from itertools import filterfalse
 from typing import Any
 from weakref import WeakSet
 
 import aiohttp
 import msgspec
+from aiohttp import hdrs
 from aiohttp.connector import Connection
 from yarl import URL
 
@@ -24,6 +26,8 @@ KEEP_ALIVE_SECONDS = 2
 # request was read. One that closes later may have run a generation, which must not run twice.
 STALE_SECONDS = 0.25
 _WRITE_IN_PARTS = 1 << 20
+# aiohttp makes these up where they are missing. It has a faster path if it need not be told to leave any out.
+_MADE_UP = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
 
 _reused: ContextVar[bool] = ContextVar("reused")
 
@@ -57,7 +61,6 @@ def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_line_size=1 << 16,
         max_field_size=1 << 16,
     )
@@ -88,6 +91,7 @@ class Backend:
                     method,
                     url,
                     headers=headers,
+                    skip_auto_headers=[*filterfalse(headers.__contains__, _MADE_UP)] or None,
                     data=io.BytesIO(body) if len(body) > _WRITE_IN_PARTS else body or None,
                     allow_redirects=False,
                     auto_decompress=decompress,

@@ -7,6 +7,7 @@ from array import array
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest as digest
 
 from proxy.apis.prompt import LOOSE_MESSAGES, Prompt
@@ -33,8 +34,7 @@ class Fingerprint:
         self.keys = [hash((epoch, *opening[:length])) for length in range(len(opening), -1, -1)]
 
 
-@dataclass(frozen=True, slots=True)
-class Anchor:
+class Anchor(Struct, frozen=True, gc=False):
     """A prompt whose size is known."""
 
     hashes: "array[int]"

@@ -68,9 +68,12 @@ class Exchange:
             self._send = await self._fitting.first()
         while True:
             self._record.sending(self._send.report)
-            async with await self._services.backend.send("POST", target, self._headers, self._send.body) as reply:
+            reply = await self._services.backend.send("POST", target, self._headers, self._send.body)
+            try:
                 outcome = await self._delivery.pass_on(reply, self)
-            if isinstance(outcome, web.StreamResponse):
+            finally:
+                reply.release()
+            if not isinstance(outcome, Setback):
                 return outcome
             if isinstance(outcome, Refusal):
                 self._send = await self._trim_again(outcome)

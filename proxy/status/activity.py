@@ -1,8 +1,8 @@
 """Turns what happens into log lines, metrics and the page's history. It is never given prompt text or keys."""
 
+import asyncio
 import time
 from collections import deque
-from dataclasses import dataclass
 
 import msgspec
 from structlog.typing import FilteringBoundLogger
@@ -12,13 +12,16 @@ from proxy.backend.lookups import LookUpFailed
 from proxy.backend.windows import Model
 from proxy.status.metrics import Metrics
 from proxy.trim.report import Report
+from proxy.window.limits import Ceiling
 
 RECENT_REQUESTS = 120
+# A finished request waits this long to be reported. Its reply thus goes out first, and under load the
+# reports are made in batches, at a fraction of the cost.
+_REPORT_SECONDS = 0.02
 _LONGEST_LOGGED = 200  # characters of a path or a model name
 
 
-@dataclass(slots=True)
-class Record:
+class Record(msgspec.Struct, gc=False):
     """One request, filled in as it goes."""
 
     id: str
@@ -30,9 +33,11 @@ class Record:
     sends: int = 0
     report: Report | None = None
     tokens: int | None = None  # of the prompt that the backend read
+    ceiling: Ceiling | None = None  # as of its end
     failure: str | None = None
     began: float = 0.0
     added: float = 0.0
+    ended: float = 0.0
 
     def received(self) -> None:
         self.began = time.monotonic()
@@ -60,18 +65,32 @@ class Activity:
         self._log = log
         self.metrics = Metrics()
         self.recent: deque[Outcome] = deque(maxlen=RECENT_REQUESTS)
+        self._unreported: list[Record] = []
 
     def finished(self, record: Record) -> None:
+        record.ended = time.monotonic()
+        record.ceiling = record.model.limits.ceiling if record.model else None
+        if not self._unreported:
+            asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.catch_up)
+        self._unreported.append(record)
+
+    def catch_up(self) -> None:
+        """Bring the log, the metrics and `recent` up to date."""
+        records, self._unreported = self._unreported, []
+        for record in records:
+            self._report(record)
+
+    def _report(self, record: Record) -> None:
         metrics, model = self.metrics, record.model
         metrics.requests(record.route, record.status).inc()
         line: dict[str, object] = {
             "method": record.method,
             "path": record.path[:_LONGEST_LOGGED],
             "status": record.status,
-            "ms": round((time.monotonic() - record.began) * 1000) if record.began else 0,
+            "ms": round((record.ended - record.began) * 1000) if record.began else 0,
         }
         if model:
-            ceiling = model.limits.ceiling.value if model.limits.ceiling else None
+            ceiling = record.ceiling.value if record.ceiling else None
             line |= {"model": _name(model), "prompt_tokens": record.tokens, "ceiling": ceiling}
             metrics.added.observe(record.added)
             failed = bool(record.failure) or record.status >= 400

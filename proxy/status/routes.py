@@ -47,6 +47,7 @@ class Status:
         method, handler = self._routes[name]
         if request.method != method and (request.method, method) != ("HEAD", "GET"):
             raise Failure(405, "method_not_allowed", f"Use {method} for {PREFIX}{name}.")
+        self._services.activity.catch_up()
         return await handler(request, body)
 
     async def _health(self, request: web.BaseRequest, body: bytes) -> web.Response:

@@ -290,6 +290,7 @@ async def test_sigterm_lets_streams_finish_within_a_bound(backend, start_proxy, 
         await endless.read()
     await until(lambda: proxy.process.process.poll() is not None)
     assert proxy.process.process.returncode == 0
+    assert [event["status"] for event in proxy.process.events() if event["event"] == "request"] == [200, 499]
 
 
 async def test_a_finished_request_leaves_no_socket(backend, proxy):
@@ -301,4 +302,4 @@ async def test_a_finished_request_leaves_no_socket(backend, proxy):
         await reader.readuntil(b"data:")
         writer.close()
     await until(lambda: process.num_fds() <= idle + 1)
-    assert [event["status"] for event in proxy.process.events() if event["event"] == "request"] == [499] * 20
+    assert [event["status"] for event in await proxy.logged() if event["event"] == "request"] == [499] * 20

@@ -6,7 +6,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.client import PATHS, Client, run_command
+from tests.support.client import PATHS, Client, run_command, until
 from tests.support.conversations import SHAPES, SYSTEM, TASK, TOOLS, prose, request, tool_loop, user
 from tests.support.doubles import guard_tokens
 from tests.support.servers import ProxyProcess
@@ -38,9 +38,11 @@ async def test_every_shape_is_answered(proxy, http, server, shape, api, stream):
     reply = (await proxy.post(api, body)).assert_answered(api)
     assert (reply.ceiling, reply.verified) == (CEILING, "true")
     assert reply.trimmed["before"] == pytest.approx(await true_size(http, server, api, body), rel=0.1)
-    line = [event for event in proxy.process.events() if event.get("id") == reply.headers["X-Request-Id"]]
+    id_ = reply.headers["X-Request-Id"]
+    (line,) = await until(lambda: [e for e in proxy.process.events() if e.get("id") == id_ and "status" in e])
     assert reply.trimmed["after"] <= CEILING
-    assert all(event.get("prompt_tokens", 0) <= CEILING and "sends" not in event for event in line)
+    assert line["prompt_tokens"] <= CEILING
+    assert "sends" not in line
 
 
 @pytest.mark.parametrize("api", PATHS)

@@ -41,7 +41,7 @@ async def test_our_own_routes_never_reach_the_backend(tap, start_proxy):
     paths = ["", "/", "/health", "/windows", "/metrics", "/refresh", "/nothing"]
     assert [(await proxy.get(f"/_proxy{path}")).status for path in paths] == [200] * 5 + [405, 404]
     assert tap.calls == []
-    assert [event["event"] for event in proxy.process.events()] == ["listening"]
+    assert [event["event"] for event in await proxy.logged()] == ["listening"]
     assert (await proxy.get("/health")).json == {"status": "ok"}
 
 
