@@ -17,6 +17,7 @@ from tests.support.conversations import tool_loop, user
 
 STREAMS = 500
 RESTART_SECONDS = 25
+MOST_MEMORY = 1.1  # at rest, against a process that has answered one request
 HISTORIES = [[user("hi")], tool_loop(5), tool_loop(30), tool_loop(60)]  # the last two overflow
 
 
@@ -64,8 +65,15 @@ async def load(proxy, backend, seconds, outcomes):
             await backend.start()
             outcomes["backend restarts"] += 1
 
+    async def most_memory():
+        most = 0
+        while time.monotonic() < end:
+            most = max(most, proxy.megabytes())
+            await asyncio.sleep(1)
+        print(f"Under load: at most {most:.1f} MB", flush=True)
+
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        await asyncio.gather(restarts(), *(client(http, number) for number in range(STREAMS)))
+        await asyncio.gather(restarts(), most_memory(), *(client(http, number) for number in range(STREAMS)))
 
 
 async def at_rest(proxy, label):
@@ -73,7 +81,7 @@ async def at_rest(proxy, label):
     sockets = len(psutil.Process(proxy.process.pid).net_connections())
     async with aiohttp.ClientSession() as http, http.get(f"{proxy.url}/_proxy/metrics") as reply:
         tasks = float((await reply.text()).split("\nskein_proxy_tasks ")[1].split()[0])
-    print(f"{label}: {proxy.megabytes():.0f} MB, {sockets} sockets, {tasks:.0f} tasks", flush=True)
+    print(f"{label}: {proxy.megabytes():.1f} MB, {sockets} sockets, {tasks:.0f} tasks", flush=True)
     return proxy.megabytes(), sockets, tasks
 
 
@@ -96,7 +104,8 @@ async def main(seconds):
         faults = [line for line in proxy.log.read_text().splitlines() if "internal error" in line or "fault" in line]
     print(dict(outcomes), *faults[:5], sep="\n")
     sound = not faults and not any("WRONG" in outcome for outcome in outcomes)
-    return None if sound and end[1:] == start[1:] and end[0] <= warm[0] * 1.1 else "the soak failed"
+    returned = all(rest[1:] == start[1:] and rest[0] <= start[0] * MOST_MEMORY for rest in (warm, end))
+    return None if sound and returned else "the soak failed"
 
 
 if __name__ == "__main__":
