@@ -14,7 +14,7 @@ _WAYS = 32  # the slots that one key may take
 
 
 class CountCache:
-    """The oldest counts give way to new ones. The defaults hold some 50,000 texts or 100 MB of text."""
+    """Counts that go unused give way to new ones. The defaults hold 30,000 texts or 100 MB of text."""
 
     def __init__(self, slots: int = 1 << 16, numbers: int = 1 << 18) -> None:
         self._buckets = slots // _WAYS
@@ -25,10 +25,13 @@ class CountCache:
 
     def get(self, key: int) -> Counts | None:
         slot = self._find(key)
-        if slot is None or self._written - self._places[slot] > len(self._ring):
+        if slot is None or (age := self._written - self._places[slot]) > len(self._ring):
             return None
         start = self._places[slot] % len(self._ring) + 1
-        return self._ring[start : start + self._ring[start - 1]]
+        counts = self._ring[start : start + self._ring[start - 1]]
+        if age > len(self._ring) // 4:
+            self.put(key, counts)  # still in use, so move it out of the way of what is written next
+        return counts
 
     def put(self, key: int, counts: Counts) -> None:
         record, size = array("I", [len(counts), *counts]), len(self._ring)

@@ -1,6 +1,7 @@
 """Turns what happens into log lines, metrics and the page's history. It is never given prompt text or keys."""
 
 import asyncio
+import contextlib
 import time
 from collections import deque
 
@@ -12,7 +13,6 @@ from proxy.backend.lookups import LookUpFailed
 from proxy.backend.windows import Model
 from proxy.status.metrics import Metrics
 from proxy.trim.report import Report
-from proxy.window.limits import Ceiling
 
 RECENT_REQUESTS = 120
 # A finished request waits this long to be reported. Its reply thus goes out first, and under load the
@@ -33,7 +33,7 @@ class Record(msgspec.Struct, gc=False):
     sends: int = 0
     report: Report | None = None
     tokens: int | None = None  # of the prompt that the backend read
-    ceiling: Ceiling | None = None  # as of its end
+    ceiling: int | None = None  # as of its end
     failure: str | None = None
     began: float = 0.0
     added: float = 0.0
@@ -69,7 +69,8 @@ class Activity:
 
     def finished(self, record: Record) -> None:
         record.ended = time.monotonic()
-        record.ceiling = record.model.limits.ceiling if record.model else None
+        if record.model and (ceiling := record.model.limits.ceiling):
+            record.ceiling = ceiling.value
         if not self._unreported:
             asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.catch_up)
         self._unreported.append(record)
@@ -78,34 +79,41 @@ class Activity:
         """Bring the log, the metrics and `recent` up to date."""
         records, self._unreported = self._unreported, []
         for record in records:
-            self._report(record)
+            self._count(record)
+            with contextlib.suppress(OSError, UnicodeError):  # a line that cannot be written is lost alone
+                self._write(record)
 
-    def _report(self, record: Record) -> None:
-        metrics, model = self.metrics, record.model
+    def _count(self, record: Record) -> None:
+        metrics, report = self.metrics, record.report
         metrics.requests(record.route, record.status).inc()
+        if record.model:
+            metrics.added.observe(record.added)
+            failed = bool(record.failure) or record.status >= 400
+            self.recent.append(
+                Outcome(record.id, record.model.name, failed, record.status, report, record.tokens, record.ceiling)
+            )
+        if report:
+            metrics.trims.inc()
+            metrics.tokens_removed.inc(report.removed)
+        if record.sends > 1:
+            metrics.retries.inc(record.sends - 1)
+        if record.failure:
+            metrics.failures.labels(record.failure).inc()
+
+    def _write(self, record: Record) -> None:
         line: dict[str, object] = {
             "method": record.method,
             "path": record.path[:_LONGEST_LOGGED],
             "status": record.status,
             "ms": round((record.ended - record.began) * 1000) if record.began else 0,
         }
-        if model:
-            ceiling = record.ceiling.value if record.ceiling else None
-            line |= {"model": _name(model), "prompt_tokens": record.tokens, "ceiling": ceiling}
-            metrics.added.observe(record.added)
-            failed = bool(record.failure) or record.status >= 400
-            self.recent.append(
-                Outcome(record.id, model.name, failed, record.status, record.report, record.tokens, ceiling)
-            )
+        if model := record.model:
+            line |= {"model": _name(model), "prompt_tokens": record.tokens, "ceiling": record.ceiling}
             if record.report:
-                metrics.trims.inc()
-                metrics.tokens_removed.inc(record.report.removed)
                 self._log.info("trimmed", model=_name(model), **msgspec.structs.asdict(record.report), id=record.id)
         if record.sends > 1:
-            metrics.retries.inc(record.sends - 1)
             line["sends"] = record.sends
         if record.failure:
-            metrics.failures.labels(record.failure).inc()
             self._log.warning("request", **line, error=record.failure, id=record.id)
         else:
             self._log.info("request", **line, id=record.id)

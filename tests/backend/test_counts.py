@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from xxhash import xxh3_64_digest
@@ -37,7 +38,17 @@ def test_the_oldest_texts_give_way_when_the_ring_is_full():
     cache = CountCache(numbers=100)
     for key in range(15):
         cache.put(key, [key] * 9)
-    assert [key for key in range(15) if cache.get(key) is None] == list(range(5))
+    assert [cache.get(key) and cache.get(key)[0] for key in range(6)] == [None] * 5 + [5]
+
+
+@pytest.mark.parametrize("slices", [1, 8])
+def test_a_conversation_in_use_outlasts_any_number_of_other_texts(slices):
+    cache, mine = CountCache(), [key_of(-number) for number in range(1, 201)]
+    for key in mine:
+        cache.put(key, [7])
+    for number in range(150_000):
+        cache.put(key_of(number), [1] * slices)
+        assert number % 1000 or all(map(cache.get, mine))
 
 
 def test_a_history_of_64_mib_in_30000_texts_is_kept_whole_after_older_ones():

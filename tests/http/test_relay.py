@@ -84,6 +84,13 @@ async def test_headers(backend, proxy, path):
     assert "/elsewhere" not in backend.extras
 
 
+@pytest.mark.parametrize("sent", [[], ["accept"], ["accept", "accept-encoding", "content-type", "user-agent"]])
+async def test_no_header_is_made_up(backend, proxy, sent):
+    await raw(proxy, b"POST /other HTTP/1.1", *(f"{name}: mine".encode() for name in sent))
+    got = {name.lower(): value for name, value in backend.calls[-1].headers.items()}
+    assert got == {"host": got["host"], "content-length": "0", **dict.fromkeys(sent, "mine")}
+
+
 async def test_urls_are_not_requoted_and_never_name_another_host(backend, proxy, serve):
     other = await serve(Recorder(answering()))
     host = other.url.removeprefix("http://")

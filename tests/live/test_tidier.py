@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import structlog
 
@@ -5,7 +7,7 @@ from proxy import tidier
 from proxy.app import Proxy
 from proxy.settings import Settings
 from tests.support.client import Client, until
-from tests.support.conversations import tool_loop
+from tests.support.conversations import request, tool_loop
 from tests.support.doubles import answering
 
 
@@ -22,10 +24,12 @@ async def test_tidying_forgets_nothing(http, tap, aiohttp_raw_server, monkeypatc
         services, first = proxy.services, proxy.services.skimmer
         client = Client(http, str((await aiohttp_raw_server(proxy.handle)).make_url("")).rstrip("/"))
         try:
-            await client.chat(tool_loop(40, 120), headers={"X-Request-Id": "before-tidying"})
+            await client.post("chat", request("chat", tool_loop(40, 120)), {"X-Request-Id": "before-tidying"})
             await until(lambda: (services.skimmer is not first) == tidied)  # noqa: B023
+            body = json.dumps(request("chat", tool_loop(41, 120))).encode()
+            assert services.skimmer.peek(body).skipped.hashes
             tap.calls.clear()
-            assert (await client.chat(tool_loop(41, 120))).assert_answered().trimmed
+            assert (await client.post("chat", body)).assert_answered().trimmed
             seen.append([(call.path, call.body) for call in tap.calls])
             assert b"before-tidying" in (await client.get("/_proxy/")).body
         finally:
