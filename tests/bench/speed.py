@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean, median
@@ -28,7 +29,9 @@ from tests.support.doubles import Front
 from tests.support.namespace import LOOPBACK_ONLY
 from tests.support.servers import start_tiny
 
-ROUNDS = 7
+ROUNDS = 60
+OTHERS_EVERY = 6  # rounds, for the peers that no close limit depends on
+STARTS = 7
 SMALL = chat_body([user(prose(350))])
 # One conversation, growing from 250 to 350 KB.
 LARGE = [chat_body(tool_loop(turn, 510)) for turn in range(76, 107)]
@@ -60,30 +63,56 @@ def optional_peers(backend, folder, litellm):
 async def cpu_of(peer, body, count, connections=1):
     before = peer.cpu()
     seconds, head = await hammer(peer, body, count, connections)
+    await asyncio.sleep(0.03)  # for the last requests' log lines
     return (peer.cpu() - before) / count, median(seconds), head
 
 
-async def event_cpu(peer, messages, events, model):
+async def event_cpu(peer, messages, length, model):
     """What a long stream costs over a short one. Events come a millisecond apart, so each is read alone."""
-    long, short = (chat_body(messages, model, max_tokens=count, **STREAM) for count in (events + 1, 1))
+    long, short = (chat_body(messages, model, max_tokens=count, **STREAM) for count in (length + 1, 1))
     cpu, _, head = await cpu_of(peer, long, 4, 4)
     assert (b"X-Skein-Trimmed" in head) == (model == "small")
-    return (cpu - (await cpu_of(peer, short, 4, 4))[0]) / events
+    return (cpu - (await cpu_of(peer, short, 4, 4))[0]) / length
 
 
-async def one_round(peer, figures):
-    share = 20 if peer.name == "LiteLLM" else 1
-    kinds = [("2 KB", SMALL, 1500), ("300 KB, growing", LARGE, 310), ("300 KB, one message", ONE_MESSAGE, 300)]
-    for label, body, count in kinds:
-        cpu, seconds, _ = await cpu_of(peer, body, count // share)
-        figures[f"CPU per request, {label} (µs)"][peer.name].append(cpu * 1e6)
-        figures[f"Median latency, {label} (µs)"][peer.name].append(seconds * 1e6)
-    over = tool_loop(40)  # the small window, which only skein-proxy gets an answer from
-    for label, model in (("", "large"), (", trimmed", "small" if peer.name == "skein-proxy" else "large")):
-        figures[f"CPU per streamed event{label} (µs)"][peer.name].append(await event_cpu(peer, over, 600, model) * 1e6)
-    began, count = time.perf_counter(), 4000 // share
+async def requests(label, body, count, peer):
+    cpu, seconds, _ = await cpu_of(peer, body, count // slowness(peer))
+    return {f"CPU per request, {label} (µs)": cpu * 1e6, f"Median latency, {label} (µs)": seconds * 1e6}
+
+
+async def events(trimmed, peer):
+    model = "small" if trimmed and peer.name == "skein-proxy" else "large"  # no other peer gets an answer from it
+    cpu = await event_cpu(peer, tool_loop(40), 200, model)
+    return {f"CPU per streamed event{', trimmed' * trimmed} (µs)": cpu * 1e6}
+
+
+async def rate(peer):
+    began, count = time.perf_counter(), 1280 // slowness(peer)
     await hammer(peer, SMALL, count, 32)
-    figures["Requests a second, 32 connections"][peer.name].append(count / (time.perf_counter() - began))
+    return {"Requests a second, 32 connections": count / (time.perf_counter() - began)}
+
+
+def slowness(peer):
+    return 20 if peer.name == "LiteLLM" else 1
+
+
+async def compare(peers, figures):
+    """A virtual machine's speed drifts by the second, so turns are short, and relay and proxy take theirs together."""
+    pair = [peer for peer in peers if peer.name in ("relay", "skein-proxy")]
+    measures = [
+        partial(requests, "2 KB", SMALL, 200),
+        partial(requests, "300 KB, growing", LARGE, 2 * len(LARGE)),
+        partial(requests, "300 KB, one message", ONE_MESSAGE, 60),
+        partial(events, False),
+        partial(events, True),
+        rate,
+    ]
+    for measure in measures:
+        for number in range(ROUNDS):
+            pair.reverse()
+            for peer in pair + [peer for peer in peers if peer not in pair and number % OTHERS_EVERY == 0]:
+                for label, figure in (await measure(peer)).items():
+                    figures[label][peer.name].append(figure)
 
 
 def history(megabytes, seed):
@@ -176,12 +205,10 @@ async def main(litellm):
         peers = [backend, relay, *optional_peers(backend, folder, litellm), proxy]
         starts = defaultdict(list)
         try:
-            for peer in [*peers, *[relay, proxy] * (ROUNDS - 1)]:
+            for peer in [*peers, *[relay, proxy] * (STARTS - 1)]:
                 peer.stop()
                 starts[peer.name].append(await peer.start() * 1000)
-            for _ in range(ROUNDS):
-                for peer in peers:
-                    await one_round(peer, figures)
+            await compare(peers, figures)
             figures["Start to first answer (ms)"] = starts
             figures["Resident memory after load (MB)"] = {peer.name: [peer.megabytes()] for peer in peers}
             ratios = report(figures, peers)
