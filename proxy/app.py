@@ -53,7 +53,7 @@ class Proxy:
         if not response.prepared:
             response.headers[headers.REQUEST_ID] = record.id
         record.status = response.status
-        if not routes.is_ours(path) or record.status >= 500:
+        if route or not routes.is_ours(path) or record.status >= 500:
             self.services.activity.finished(record)
         return response
 

@@ -49,11 +49,15 @@ def _total(reply: bytes, section: bytes, names: tuple[str, ...]) -> int | None:
     for _ in range(2):  # Anthropic's closing usage leaves the prompt to its opening one
         if (end := reply.rfind(section, 0, end)) < 0:
             break
-        if found := dict(reversed(_fields(names).findall(reply, end, end + _USAGE_BYTES))):
-            return sum(map(int, found.values()))
+        total = None
+        for name in names:
+            if found := _field(name).search(reply, end, end + _USAGE_BYTES):
+                total = (total or 0) + int(found[1])
+        if total is not None:
+            return total
     return None
 
 
 @cache
-def _fields(names: tuple[str, ...]) -> re.Pattern[bytes]:
-    return re.compile(rb'"(%b)": ?(\d{1,12})' % "|".join(names).encode())
+def _field(name: str) -> re.Pattern[bytes]:
+    return re.compile(rb'"%b": ?(\d{1,12})' % name.encode())

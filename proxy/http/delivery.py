@@ -4,7 +4,7 @@ from functools import partial
 from typing import Protocol
 
 import aiohttp
-from aiohttp import web
+from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
 from proxy.apis import usage
@@ -48,9 +48,9 @@ class Delivery:
 
     async def pass_on(self, reply: aiohttp.ClientResponse, listener: Listener) -> web.StreamResponse | Setback:
         answered, begun = reply.status == 200, self._begun_stream
-        if answered and reply.headers.get("Content-Type", "").startswith("text/event-stream"):
+        if answered and reply.headers.get(hdrs.CONTENT_TYPE, "").startswith("text/event-stream"):
             return await self._pass_stream(reply, listener)
-        if answered and "Content-Length" not in reply.headers and not (self._removed or begun):
+        if answered and hdrs.CONTENT_LENGTH not in reply.headers and not (self._removed or begun):
             await listener.on_output(streaming=True)
             return await relay(self._request, reply, self._headers(reply))
         try:
@@ -108,7 +108,7 @@ class Delivery:
 
     def _headers(self, reply: aiohttp.ClientResponse) -> CIMultiDict[str]:
         passed = headers.without_coding(headers.for_client(reply.headers))
-        passed.pop("Content-Length", None)
+        passed.pop(hdrs.CONTENT_LENGTH, None)
         passed[headers.REQUEST_ID] = self._record.id
         headers.add_ceiling(passed, self._limits.ceiling)
         if self._record.report:

@@ -3,7 +3,7 @@
 import time
 
 import aiohttp
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from proxy.apis import usage
 from proxy.apis.base import ConversationApi, Json
@@ -35,7 +35,7 @@ class Exchange:
         prompt = services.skimmer.peek(body)
         self._model = record.model = self._windows.model(route.model or (prompt.model if prompt else ""))
         self._headers = headers.for_backend(request.headers)
-        self._headers["Accept-Encoding"] = "identity"
+        self._headers[hdrs.ACCEPT_ENCODING] = "identity"
         if lacks_json_type(self._headers) and (prompt or fields(body) is not None):
             self._headers["Content-Type"] = "application/json"
         self._fitting: Fitting | None = None

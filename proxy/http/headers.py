@@ -1,8 +1,9 @@
 """Our public headers, and the rules for which of the others cross the proxy."""
 
-import random
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 
+from aiohttp import hdrs
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
 from proxy.backend.contract import MAX_SAFE_CTX_HEADER
@@ -40,8 +41,8 @@ def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 def without_coding(headers: CIMultiDict[str]) -> CIMultiDict[str]:
     """For a body that aiohttp has decompressed."""
-    if headers.get("Content-Encoding", "").lower() in _DECODED:
-        del headers["Content-Encoding"]
+    if headers.get(hdrs.CONTENT_ENCODING, "").lower() in _DECODED:
+        del headers[hdrs.CONTENT_ENCODING]
     return headers
 
 
@@ -51,16 +52,26 @@ def add_ceiling(headers: CIMultiDict[str], ceiling: Ceiling | None) -> None:
         headers[VERIFIED] = "true" if ceiling.verified else "false"
 
 
+def _random_ids() -> Iterator[str]:
+    while True:
+        digits = os.urandom(4096).hex()  # in bulk, since a draw for each request shows in the benchmark
+        for start in range(0, len(digits), 16):
+            yield digits[start : start + 16]
+
+
+_ids = _random_ids()
+
+
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get(REQUEST_ID, "")
     usable = 0 < len(given) <= 200 and given.isascii() and given.isprintable()
-    return given if usable else f"{random.getrandbits(64):016x}"
+    return given if usable else next(_ids)
 
 
 def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIMultiDict[str]:
     kept = headers.copy()
-    if "Connection" in kept:
-        unwanted |= {name.strip() for name in ",".join(kept.getall("Connection")).lower().split(",")}
+    if hdrs.CONNECTION in kept:
+        unwanted |= {name.strip() for name in ",".join(kept.getall(hdrs.CONNECTION)).lower().split(",")}
     for name in unwanted.intersection(map(str.lower, headers)):
         del kept[name]
     if "".join(kept.values()).isascii():

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, hdrs, web
 from multidict import CIMultiDict
 
 from proxy.apis import BY_PATH
@@ -49,7 +49,7 @@ async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
     left = max_mib << 20
     if (request.content_length or 0) > left:
         raise errors.body_over_limit(max_mib)
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.version == HttpVersion11:
+    if request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and request.version == HttpVersion11:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0  # the response proper has not begun
     chunks, content = [], request.content
@@ -65,4 +65,4 @@ async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
 
 def lacks_json_type(headers: CIMultiDict[str]) -> bool:
     """`curl -d` labels JSON as a form. llama-skein would then not see the model, or skip its guard."""
-    return "json" not in headers.get("Content-Type", "").lower()
+    return "json" not in headers.get(hdrs.CONTENT_TYPE, "").lower()
