@@ -27,5 +27,6 @@ def prepare() -> None:
 
 
 def release_free_pages() -> None:
+    """This also merges free chunks, so that what is made next lies together."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

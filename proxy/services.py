@@ -4,6 +4,7 @@ import pickle
 
 from structlog.typing import FilteringBoundLogger
 
+from proxy import process
 from proxy.apis.skimmer import Skimmer
 from proxy.backend.client import Backend
 from proxy.backend.shrink import Shrinker
@@ -27,6 +28,8 @@ class Services:
         """Replace what requests have left behind with a copy. No request may be open."""
         activity, knowledge = self.activity, self.fitter.knowledge
         packed = pickle.dumps((self.skimmer, activity.recent, knowledge.memory, knowledge.templates))
+        del self.skimmer, activity.recent, knowledge.memory, knowledge.templates
+        process.release_free_pages()  # or the copy would fill the gaps between the originals
         self.skimmer, activity.recent, knowledge.memory, knowledge.templates = pickle.loads(packed)
 
     async def close(self) -> None:

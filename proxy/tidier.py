@@ -5,9 +5,12 @@ across it, each holding a page. So they are dropped, or made anew, which packs t
 """
 
 import asyncio
+import contextlib
 import gc
 import sys
 from collections.abc import Callable
+
+from aiohttp.http import RawRequestMessage
 
 from proxy import process
 
@@ -48,20 +51,21 @@ class Tidier:
         else:
             sys._clear_type_cache()
         gc.collect()
-        process.release_free_pages()  # which also merges free chunks, so that what is made next lies together
         self._repack()
         _renew_free_lists()
         asyncio.get_running_loop().call_later(_SETTLE_SECONDS, process.release_free_pages)
 
 
 def _renew_free_lists() -> None:
-    """asyncio and uvloop keep spent objects of these kinds for reuse.
+    """asyncio, uvloop and aiohttp keep spent objects of these kinds for reuse.
 
     Making twice as many uses up the kept ones. A list is freed from its end, so the new ones take their place.
     """
     loop, times = asyncio.get_running_loop(), range(2 * _LONGEST_FREE_LIST)
     future = loop.create_future()
     made: list[object] = [iter(future) for _ in times]
+    with contextlib.suppress(TypeError):  # without aiohttp's C parser it is a plain tuple, and none is kept
+        made += [RawRequestMessage.__new__(RawRequestMessage) for _ in times]  # type: ignore[call-arg]
     made += [loop.call_soon(int) for _ in times]
     made += [loop.call_later(_SETTLE_SECONDS / 4, int) for _ in times]
     loop.call_later(_SETTLE_SECONDS / 2, made.clear)

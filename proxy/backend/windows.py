@@ -62,6 +62,7 @@ class Windows:
         self.only: Model | None = None  # a single-model server answers to any name
         self._tasks: set[asyncio.Task[Any]] = set()
         self.product: Product | None = None
+        self.on_lost: Callable[[], None] = lambda: None  # called when every epoch has ended
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -114,6 +115,7 @@ class Windows:
         for model in [self.only] if self.only else list(self._models.values()):
             model.schedule.arm()
             model.epoch = next(_epochs)
+        self.on_lost()
 
     def refused(self, model: Model, refusal: Refusal) -> None:
         if refusal.max_safe_ctx:

@@ -30,6 +30,7 @@ class Fitter:
         self.backend = backend
         self.windows = windows
         self.knowledge = Knowledge()
+        windows.on_lost = self.knowledge.forget
 
 
 class Fitting:

@@ -72,6 +72,10 @@ class Memory:
     _anchors: LRUCache[int, Anchor] = field(default_factory=lambda: LRUCache(1 << 18, getsizeof=_words))
     _corrections: LRUCache[tuple[int, bool], Corrections] = field(default_factory=lambda: LRUCache(1024))
 
+    def clear(self) -> None:
+        self._anchors.clear()
+        self._corrections.clear()
+
     def anchor(self, prompt: Fingerprint) -> Anchor | None:
         return next(filter(None, map(self._anchors.get, prompt.keys)), None)
 

@@ -43,6 +43,11 @@ class Knowledge:
         self.templates: LRUCache[int, Template] = LRUCache(256)
         self.memory = Memory()
 
+    def forget(self) -> None:
+        """For when no entry can be asked for again. The counts take the same room either way."""
+        self.templates.clear()
+        self.memory.clear()
+
 
 class Sizer:
     """Methods raise `Unreadable`, and those that need the tokenizer `CountingFailed`."""

@@ -5,6 +5,7 @@ import structlog
 
 from proxy import tidier
 from proxy.app import Proxy
+from proxy.fit.memory import Memory
 from proxy.settings import Settings
 from tests.support.client import Client, until
 from tests.support.conversations import request, tool_loop
@@ -35,3 +36,18 @@ async def test_tidying_forgets_nothing(http, tap, aiohttp_raw_server, monkeypatc
         finally:
             await services.close()
     assert seen[0] == seen[1]
+
+
+async def test_what_a_lost_backend_taught_is_not_kept(http, tap, aiohttp_raw_server):
+    proxy = Proxy(Settings(backend=tap.url), structlog.wrap_logger(structlog.ReturnLogger()))
+    client = Client(http, str((await aiohttp_raw_server(proxy.handle)).make_url("")).rstrip("/"))
+    knowledge = proxy.services.fitter.knowledge
+    try:
+        await client.chat(tool_loop(40, 120))
+        assert knowledge.templates
+        assert knowledge.memory != Memory()
+        proxy.services.windows.lost_backend()
+        assert (knowledge.templates, knowledge.memory) == ({}, Memory())
+        assert (await client.chat(tool_loop(41, 120))).assert_answered().trimmed
+    finally:
+        await proxy.services.close()
