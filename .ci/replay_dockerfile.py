@@ -26,9 +26,18 @@ def replay(image: Path) -> None:
             case ["COPY", paths] if not paths.startswith("--from"):
                 *sources, target = paths.split()
                 for source in sources:
-                    (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, folder / target)
+                    (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(
+                        ROOT / source, folder / target
+                    )
             case ["RUN", command]:
-                subprocess.run(command, shell=True, check=True, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+                subprocess.run(
+                    command,
+                    shell=True,
+                    check=True,
+                    cwd=folder,
+                    env=environment,
+                    stdout=subprocess.DEVNULL,
+                )
             case ["ENV", assignment]:
                 name, value = assignment.split("=", 1)
                 environment[name] = value.replace("$PATH", environment["PATH"])
@@ -38,7 +47,9 @@ def replay(image: Path) -> None:
     environment |= {"SKEIN_PROXY_HOST": "127.0.0.1", "SKEIN_PROXY_PORT": str(free_port())}
 
     def healthy() -> bool:
-        return not subprocess.run(commands["HEALTHCHECK"], env=environment, capture_output=True).returncode
+        return not subprocess.run(
+            commands["HEALTHCHECK"], env=environment, capture_output=True
+        ).returncode
 
     assert not healthy(), "the health check passes with nothing running"
     with subprocess.Popen(commands["ENTRYPOINT"], env=environment, cwd=image) as proxy:

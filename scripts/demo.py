@@ -8,10 +8,10 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from proxy import app, cli
-from proxy.logs import make_logger
-from proxy.settings import BadSetting, Settings
 from scripts import llama
+from skein_proxy import app, cli
+from skein_proxy.logs import make_logger
+from skein_proxy.settings import BadSetting, Settings
 
 WINDOW = 2048
 QUESTION = {"role": "user", "content": "Now a geography question. What is the capital of France?"}
@@ -19,11 +19,16 @@ QUESTION = {"role": "user", "content": "Now a geography question. What is the ca
 
 def conversation() -> list[dict[str, str]]:
     """About three times the window."""
-    messages = [{"role": "user", "content": "I am planning a trip to Europe. Keep a diary of my plans."}]
+    messages = [
+        {"role": "user", "content": "I am planning a trip to Europe. Keep a diary of my plans."}
+    ]
     for day in range(1, 132):
         plan = f"On day {day} I will walk through the old town, visit a museum, and have dinner by the river."
         messages += [
-            {"role": "assistant", "content": "I have written that down in your diary. What is next?"},
+            {
+                "role": "assistant",
+                "content": "I have written that down in your diary. What is next?",
+            },
             {"role": "user", "content": plan},
         ]
     return [*messages, {"role": "assistant", "content": "Your diary is complete."}, QUESTION]
@@ -31,7 +36,10 @@ def conversation() -> list[dict[str, str]]:
 
 async def ask(url: str) -> tuple[int, dict[str, str], dict[str, Any]]:
     body = {"messages": conversation(), "max_tokens": 40, "temperature": 0}
-    async with aiohttp.ClientSession() as session, session.post(f"{url}/v1/chat/completions", json=body) as reply:
+    async with (
+        aiohttp.ClientSession() as session,
+        session.post(f"{url}/v1/chat/completions", json=body) as reply,
+    ):
         ours = {name: value for name, value in reply.headers.items() if name.startswith("X-Skein-")}
         return reply.status, ours, await reply.json()
 
@@ -44,8 +52,12 @@ async def show(backend: str, url: str) -> None:
     print(f"\n2. The same request, through skein-proxy:\n   {status}")
     for name, value in headers.items():
         print(f"   {name}: {value}")
-    print(f"\n   Question: {QUESTION['content']}\n   Answer:   {body['choices'][0]['message']['content']}")
-    print(f"\nStill serving: base URL {url}/v1, status page {url}/_proxy/. Ctrl-C stops.", flush=True)
+    print(
+        f"\n   Question: {QUESTION['content']}\n   Answer:   {body['choices'][0]['message']['content']}"
+    )
+    print(
+        f"\nStill serving: base URL {url}/v1, status page {url}/_proxy/. Ctrl-C stops.", flush=True
+    )
 
 
 async def serve(settings: Settings) -> None:
@@ -61,7 +73,16 @@ def main() -> None:
         settings = cli.settings_from(cli.parse(["--backend", server.url, *flags]))
         if settings.backend != server.url:
             sys.exit("--demo starts its own backend, so leave out --backend.")
-        server.start("--model", llama.model("real"), "--alias", "smollm2", "--ctx-size", WINDOW, "--parallel", 1)
+        server.start(
+            "--model",
+            llama.model("real"),
+            "--alias",
+            "smollm2",
+            "--ctx-size",
+            WINDOW,
+            "--parallel",
+            1,
+        )
         print(f"llama-server runs SmolLM2 with a window of {WINDOW} tokens.", flush=True)
         asyncio.run(serve(settings))
     except (llama.Unavailable, BadSetting, OSError) as error:

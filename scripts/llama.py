@@ -30,7 +30,17 @@ def find_server() -> str:
     if installer := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
         print(f"Installing llama.cpp from conda-forge into {prefix} ...", file=sys.stderr)
         package = "llama.cpp=*=cpu*" if platform.system() == "Linux" else "llama.cpp"
-        command = [installer, "create", "-y", "-q", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
+        command = [
+            installer,
+            "create",
+            "-y",
+            "-q",
+            "-p",
+            str(prefix),
+            "--override-channels",
+            "-c",
+            "conda-forge",
+        ]
         if subprocess.run([*command, package], stdout=subprocess.DEVNULL).returncode == 0:
             return str(prefix / "bin" / "llama-server")
     raise Unavailable(HOW_TO_GET)
@@ -43,8 +53,12 @@ def model(kind: str) -> Path:
         print(f"Writing {path} ...", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial")
-        if subprocess.run([sys.executable, Path(__file__).with_name("make_gguf.py"), kind, partial]).returncode:
-            raise Unavailable("The model could not be written. It is made from files on huggingface.co.")
+        if subprocess.run(
+            [sys.executable, Path(__file__).with_name("make_gguf.py"), kind, partial]
+        ).returncode:
+            raise Unavailable(
+                "The model could not be written. It is made from files on huggingface.co."
+            )
         partial.rename(path)
     return path
 
@@ -64,8 +78,17 @@ class LlamaServer:
 
     def start(self, *arguments: object) -> "LlamaServer":
         self.stop()
-        command = [find_server(), "--host", "127.0.0.1", "--port", str(self._port), *map(str, arguments)]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+        command = [
+            find_server(),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(self._port),
+            *map(str, arguments),
+        ]
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")
+        }
         with tempfile.TemporaryFile() as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
             deadline = time.monotonic() + 120
@@ -77,7 +100,9 @@ class LlamaServer:
                     time.sleep(0.05)
             self.stop()
             log.seek(0)
-            raise RuntimeError(f"llama-server did not start:\n{log.read().decode(errors='replace')[-2000:]}")
+            raise RuntimeError(
+                f"llama-server did not start:\n{log.read().decode(errors='replace')[-2000:]}"
+            )
 
     def stop(self, crash: bool = False) -> None:
         if self._process:

@@ -43,7 +43,9 @@ def real_tensors(config: dict[str, Any]) -> Tensors:
         if "q_proj" in name or "k_proj" in name:
             # llama.cpp rotates adjacent pairs; the checkpoint stores the two halves apart.
             heads = config["num_attention_heads" if "q_proj" in name else "num_key_value_heads"]
-            weight = weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            weight = (
+                weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            )
         yield names.get_name(name, try_suffixes=(".weight",)), weight
 
 
@@ -73,9 +75,14 @@ def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocab, key=vocab.get))
     writer.add_token_types(
-        [gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(vocab))]
+        [
+            gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL
+            for i in range(len(vocab))
+        ]
     )
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

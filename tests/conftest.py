@@ -10,13 +10,20 @@ from tests.support.doubles import Front, Skein
 from tests.support.servers import ProxyProcess, start_tiny
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--agents", action="store_true", help="also run real pi, opencode and Codex (installs them)")
+    parser.addoption(
+        "--agents", action="store_true", help="also run real pi, opencode and Codex (installs them)"
+    )
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +55,9 @@ def own_server(has_llama):
 async def http():
     connector = aiohttp.TCPConnector(limit=0)
     timeout = aiohttp.ClientTimeout(total=90)
-    async with aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as made:
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
+    ) as made:
         yield made
 
 

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from proxy.settings import Settings
-from proxy.trim import markers
+from skein_proxy.settings import Settings
+from skein_proxy.trim import markers
 from tests.support.servers import ROOT
 
 DOCS = ROOT / "docs"
@@ -14,7 +14,11 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def table_rows(page):
-    return [line.strip("| ").split(" | ") for line in (DOCS / page).read_text().splitlines() if line.startswith("| ")]
+    return [
+        line.strip("| ").split(" | ")
+        for line in (DOCS / page).read_text().splitlines()
+        if line.startswith("| ")
+    ]
 
 
 def anchors(page):
@@ -31,7 +35,9 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_settings_page_has_every_setting_and_its_default():
-    listed = {name.strip("`"): default.strip("`") for name, default, _ in table_rows("settings.md")[1:]}
+    listed = {
+        name.strip("`"): default.strip("`") for name, default, _ in table_rows("settings.md")[1:]
+    }
     assert listed.keys() == Settings.model_fields.keys()
     assert Settings(**listed) == Settings()
 
@@ -46,7 +52,9 @@ async def test_the_example_is_trimmed_as_the_trimming_page_shows(tap, start_prox
     body = (DOCS / "example-request.json").read_bytes()
     (await start_proxy(tap).post("chat", body)).assert_answered()
     expected = json.loads(body)["messages"]
-    for indices, _, _, read in (row for row in table_rows("trimming.md") if row[0][:1].isdigit() and len(row) == 4):
+    for indices, _, _, read in (
+        row for row in table_rows("trimming.md") if row[0][:1].isdigit() and len(row) == 4
+    ):
         for index in map(int, indices.split(", ")):
             if read != "The same":
                 expected[index]["content"] = read.strip("`")

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from proxy.settings import BadSetting, Settings, load
+from skein_proxy.settings import BadSetting, Settings, load
 from tests.support.client import run_command
 from tests.support.servers import ROOT
 
@@ -20,7 +20,9 @@ def no_variables(monkeypatch):
 @pytest.fixture
 def file(tmp_path):
     def write(content):
-        (path := tmp_path / "proxy.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        (path := tmp_path / "proxy.toml").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
         return str(path)
 
     return write
@@ -38,7 +40,9 @@ def test_a_flag_beats_a_variable_which_beats_the_file(file, monkeypatch):
     assert (settings.port, settings.host, settings.max_reserve) == (3, "variable", 5)
 
 
-@pytest.mark.parametrize("typed", ["box:81", "http://box:81/", "http://box:81/v1", "box:81/v1/", " HTTP://Box:81 "])
+@pytest.mark.parametrize(
+    "typed", ["box:81", "http://box:81/", "http://box:81/v1", "box:81/v1/", " HTTP://Box:81 "]
+)
 def test_the_backend_as_people_type_it(typed):
     assert load({"backend": typed}).backend == "http://box:81"
 
@@ -49,8 +53,15 @@ def test_a_file_as_windows_saves_it(file):
 
 
 def test_variables_as_people_and_kubernetes_set_them(monkeypatch):
-    given = {"LOG_LEVEL": "DEBUG", "SHRINK_BACKEND_CTX": "yes\r", "HOST": "", "PORT": "tcp://127.0.0.1:8090"}
-    for name, value in (given | {"SERVICE_HOST": "127.0.0.1", "PORT_8090_TCP_PORT": "8090"}).items():
+    given = {
+        "LOG_LEVEL": "DEBUG",
+        "SHRINK_BACKEND_CTX": "yes\r",
+        "HOST": "",
+        "PORT": "tcp://127.0.0.1:8090",
+    }
+    for name, value in (
+        given | {"SERVICE_HOST": "127.0.0.1", "PORT_8090_TCP_PORT": "8090"}
+    ).items():
         monkeypatch.setenv(f"SKEIN_PROXY_{name}", value)
     assert load({}) == Settings(log_level="debug", shrink_backend_ctx=True)
 
@@ -81,7 +92,11 @@ def test_a_bad_file_is_named(file, content, message):
     [
         (["--port", "x"], {}, "--port"),
         (["--config", "absent.toml"], {}, "absent.toml"),
-        ([], {"SKEIN_PROXY_BAKEND": "box"}, "SKEIN_PROXY_BAKEND; did you mean SKEIN_PROXY_BACKEND?"),
+        (
+            [],
+            {"SKEIN_PROXY_BAKEND": "box"},
+            "SKEIN_PROXY_BAKEND; did you mean SKEIN_PROXY_BACKEND?",
+        ),
         (["--port", "0", "--bakend", "box"], {}, "unknown flag '--bakend'"),
         ([], {"SKEIN_PROXY_USAGE": "some"}, "SKEIN_PROXY_USAGE"),
     ],

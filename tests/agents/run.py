@@ -31,20 +31,34 @@ QUIET = {
     "PI_OFFLINE": "1",
     "PI_TELEMETRY": "0",
     "PI_SKIP_VERSION_CHECK": "1",
-    **{f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")},
+    **{
+        f"OPENCODE_DISABLE_{name}": "1"
+        for name in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+    },
 }
 QUIET_CODEX = "check_for_update_on_startup = false\n{}\n[analytics]\nenabled = false\n[features]\nplugins = false\n"
 
 
 def base_url_only(agent, url):
     """The least that makes the agent use the proxy. It says nothing of a window."""
-    pi = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "none", "models": [{"id": "tiny"}]}
-    opencode = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"tiny": {}}}
+    pi = {
+        "baseUrl": f"{url}/v1",
+        "api": "openai-completions",
+        "apiKey": "none",
+        "models": [{"id": "tiny"}],
+    }
+    opencode = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{url}/v1"},
+        "models": {"tiny": {}},
+    }
     codex = f'model = "tiny"\nmodel_provider = "local"\n[model_providers.local]\nname = "local"\nbase_url = "{url}/v1"'
     return {
         "pi": {"~/.pi/agent/models.json": json.dumps({"providers": {"local": pi}})},
         "opencode": {
-            "~/.config/opencode/opencode.json": json.dumps({"model": "local/tiny", "provider": {"local": opencode}})
+            "~/.config/opencode/opencode.json": json.dumps(
+                {"model": "local/tiny", "provider": {"local": opencode}}
+            )
         },
         "codex": {"~/.codex/config.toml": codex},
     }[agent]
@@ -64,10 +78,14 @@ async def main(agent, mode, path, home):
     subprocess.run(["git", "init", "-q", work], check=True)
     script = []
     for number in range(STEPS):
-        (file := work / f"file_{number}.txt").write_text(f"{prose(1600, number)}\nEND-OF-FILE-{number:02}\n")
+        (file := work / f"file_{number}.txt").write_text(
+            f"{prose(1600, number)}\nEND-OF-FILE-{number:02}\n"
+        )
         name, arguments = READ_FILE[agent](file)
         script.append({"name": name, "arguments": json.dumps(arguments)})
-    server = start_tiny(WINDOW, "--threads", 2, template=lenient_template(home) if agent == "codex" else STRICT)
+    server = start_tiny(
+        WINDOW, "--threads", 2, template=lenient_template(home) if agent == "codex" else STRICT
+    )
     backend = Scripted(server.url, script)
     await (runner := web.AppRunner(backend.app())).setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -81,8 +99,14 @@ async def main(agent, mode, path, home):
             (file := home / place.removeprefix("~/")).parent.mkdir(parents=True, exist_ok=True)
             file.write_text(QUIET_CODEX.format(text) if agent == "codex" else text)
         environment = {"HOME": str(home), "PATH": f"{path}:/usr/bin:/bin", **QUIET}
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = await asyncio.create_subprocess_exec(*COMMANDS[agent], cwd=work, env=environment, **pipes)
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        process = await asyncio.create_subprocess_exec(
+            *COMMANDS[agent], cwd=work, env=environment, **pipes
+        )
         output = (await asyncio.wait_for(process.communicate(), 600))[0].decode()
         return {
             "finished": process.returncode == 0 and FINISHED in output,

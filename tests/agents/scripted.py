@@ -12,19 +12,34 @@ FINISHED = "SCRIPTED-FINISH"
 
 def sse(*events):
     named = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
-    return [f"{name}data: {json.dumps(event)}\n\n".encode() for name, event in zip(named, events, strict=True)]
+    return [
+        f"{name}data: {json.dumps(event)}\n\n".encode()
+        for name, event in zip(named, events, strict=True)
+    ]
 
 
 def chat_stream(number, text, call, tokens):
     delta = {"role": "assistant", "content": text}
     if call:
-        delta["tool_calls"] = [{"index": 0, "id": f"call_{number}", "type": "function", "function": call}]
-    chunk = {"id": f"chatcmpl-{number}", "object": "chat.completion.chunk", "created": 1, "model": "tiny"}
+        delta["tool_calls"] = [
+            {"index": 0, "id": f"call_{number}", "type": "function", "function": call}
+        ]
+    chunk = {
+        "id": f"chatcmpl-{number}",
+        "object": "chat.completion.chunk",
+        "created": 1,
+        "model": "tiny",
+    }
     usage = {"prompt_tokens": tokens, "completion_tokens": 20, "total_tokens": tokens + 20}
     return [
         *sse(
             {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
-            {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}]},
+            {
+                **chunk,
+                "choices": [
+                    {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+                ],
+            },
             {**chunk, "choices": [], "usage": usage},
         ),
         b"data: [DONE]\n\n",
@@ -34,7 +49,13 @@ def chat_stream(number, text, call, tokens):
 def responses_stream(number, text, call, tokens):
     thought = [{"type": "reasoning_text", "text": "Next."}]
     items = [
-        {"type": "reasoning", "id": f"rs_{number}", "summary": [], "content": thought, "encrypted_content": ""},
+        {
+            "type": "reasoning",
+            "id": f"rs_{number}",
+            "summary": [],
+            "content": thought,
+            "encrypted_content": "",
+        },
         {
             "type": "message",
             "id": f"msg_{number}",
@@ -47,7 +68,10 @@ def responses_stream(number, text, call, tokens):
     return sse(
         {"type": "response.created", "response": {"id": f"resp_{number}"}},
         *({"type": "response.output_item.done", "item": item} for item in items),
-        {"type": "response.completed", "response": {"id": f"resp_{number}", "output": items, "usage": usage}},
+        {
+            "type": "response.completed",
+            "response": {"id": f"resp_{number}", "output": items, "usage": usage},
+        },
     )
 
 
@@ -65,11 +89,17 @@ class Scripted(Front):
         body, is_chat = call.json, "messages" in call.json
         probe = {key: value for key, value in body.items() if key != "stream_options"}
         probe |= {"stream": False, "n_predict": 1, "tool_choice": "none"}
-        async with aiohttp.ClientSession() as session, session.post(self.upstream + call.path, json=probe) as reply:
+        async with (
+            aiohttp.ClientSession() as session,
+            session.post(self.upstream + call.path, json=probe) as reply,
+        ):
             real = await reply.json()
         if reply.status != 200:
             # opencode's own request for a title has two user messages, which the strict template refuses.
-            if b"to save context" in call.body or real["error"]["type"] == "exceed_context_size_error":
+            if (
+                b"to save context" in call.body
+                or real["error"]["type"] == "exceed_context_size_error"
+            ):
                 self.errors.append(real)
             return await answering(reply.status, real)(request, call)
         newest = json.dumps(body["messages" if is_chat else "input"][-1])

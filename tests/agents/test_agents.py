@@ -23,10 +23,22 @@ def agents_path(request):
     request.getfixturevalue("has_llama")
     node, agents = CACHE / "node", CACHE / "agents"
     if not (node / "bin" / "node").exists():
-        create = ["micromamba", "create", "-y", "-q", "-p", node, "--override-channels", "-c", "conda-forge"]
+        create = [
+            "micromamba",
+            "create",
+            "-y",
+            "-q",
+            "-p",
+            node,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+        ]
         subprocess.run([*create, "nodejs=22"], check=True)
     environment = os.environ | {"PATH": f"{node / 'bin'}:{os.environ['PATH']}"}
-    subprocess.run(["npm", "install", "--silent", "--prefix", agents, *PACKAGES], env=environment, check=True)
+    subprocess.run(
+        ["npm", "install", "--silent", "--prefix", agents, *PACKAGES], env=environment, check=True
+    )
     return f"{agents / 'node_modules' / '.bin'}:{node / 'bin'}"
 
 
@@ -34,7 +46,11 @@ def agents_path(request):
 @pytest.mark.parametrize("agent", COMMANDS)
 def test_the_agent_finishes(agents_path, agent, mode):
     command = [*LOOPBACK_ONLY, sys.executable, "-m", "tests.agents.run", agent, mode, agents_path]
-    run = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True, timeout=900).stdout)
+    run = json.loads(
+        subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True, timeout=900).stdout
+    )
     print({key: value for key, value in run.items() if key != "output"})
-    assert (run["finished"], run["files_read"], run["backend_errors"]) == (True, STEPS, []), run["output"]
+    assert (run["finished"], run["files_read"], run["backend_errors"]) == (True, STEPS, []), run[
+        "output"
+    ]
     assert run["compacted"] if mode == "agent-config" else run["trims"] > 10

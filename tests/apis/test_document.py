@@ -6,34 +6,50 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.apis import CHAT, MESSAGES, RESPONSES
-from proxy.apis.base import Unreadable
-from proxy.apis.document import Document
-from proxy.apis.prompt import guard_count, peek
-from proxy.fit.estimate import estimate
-from proxy.trim.markers import texts_to_count
-from proxy.trim.plan import plan
-from proxy.trim.report import CannotFit
-from proxy.trim.size import Costs, Size, Template
+from skein_proxy.apis import CHAT, MESSAGES, RESPONSES
+from skein_proxy.apis.base import Unreadable
+from skein_proxy.apis.document import Document
+from skein_proxy.apis.prompt import guard_count, peek
+from skein_proxy.fit.estimate import estimate
+from skein_proxy.trim.markers import texts_to_count
+from skein_proxy.trim.plan import plan
+from skein_proxy.trim.report import CannotFit
+from skein_proxy.trim.size import Costs, Size, Template
 from tests.support.conversations import assistant, image, prose, request, step, tool_loop, user
 
 HISTORY = [
     *tool_loop(1, 90),
     assistant(prose(60)),
     user([{"type": "text", "text": prose(60)}, image(100)]),
-    *step(3, [{"type": "text", "text": prose(400)}, image(100)], reasoning_content="Hm.", arguments={"a": prose(300)}),
+    *step(
+        3,
+        [{"type": "text", "text": prose(400)}, image(100)],
+        reasoning_content="Hm.",
+        arguments={"a": prose(300)},
+    ),
 ]
 WORDS = "text type role content user assistant tool system image tool_use tool_result function_call message input"
 words = st.sampled_from(WORDS.split())
 junk = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | words | st.sampled_from(["", "\ud800", "[1]", 10**400]),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | words
+    | st.sampled_from(["", "\ud800", "[1]", 10**400]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),
     max_leaves=5,
 )
 
 
 def slots(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    for key in (
+        list(value)
+        if isinstance(value, dict)
+        else range(len(value))
+        if isinstance(value, list)
+        else ()
+    ):
         yield value, key
         yield from slots(value[key])
 
@@ -71,8 +87,17 @@ def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
     def says(role, text):
         return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
 
-    start = [says("developer", "a"), says("developer", "b"), says("user", "environment"), says("user", "task")]
-    turns = [m for n in range(60) for m in step(n, prose(100), reasoning_content=prose(30), content="Reading.")]
+    start = [
+        says("developer", "a"),
+        says("developer", "b"),
+        says("user", "environment"),
+        says("user", "task"),
+    ]
+    turns = [
+        m
+        for n in range(60)
+        for m in step(n, prose(100), reasoning_content=prose(30), content="Reading.")
+    ]
     items = start + request("responses", turns)["input"]
     document = Document(RESPONSES, json.dumps({"input": items}).encode(), False)
     costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
@@ -80,4 +105,6 @@ def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
     assert edited[:3] == start[:3]
     assert edited[3]["content"][0]["text"].startswith("task\n\n[Some earlier turns")
     kinds = [item["type"] for item in edited[4:]]
-    assert kinds == ["reasoning", "message", "function_call", "function_call_output"] * (len(kinds) // 4)
+    assert kinds == ["reasoning", "message", "function_call", "function_call_output"] * (
+        len(kinds) // 4
+    )

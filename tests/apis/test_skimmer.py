@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.apis.prompt import guard_count, peek
-from proxy.apis.skimmer import Skimmer
-from proxy.fit.memory import Fingerprint
+from skein_proxy.apis.prompt import guard_count, peek
+from skein_proxy.apis.skimmer import Skimmer
+from skein_proxy.fit.memory import Fingerprint
 from tests.support.client import PATHS
 from tests.support.conversations import request, tool_loop
 
@@ -20,11 +20,17 @@ def facts(prompt):
 
 @pytest.mark.parametrize("api", PATHS)
 @settings(max_examples=25)
-@given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 200)), max_size=12), st.sampled_from([None, 1]))
+@given(
+    st.lists(st.tuples(st.integers(1, 60), st.integers(0, 200)), max_size=12),
+    st.sampled_from([None, 1]),
+)
 def test_skimming_tells_the_same_as_reading_it_all(api, turns, indent):
     skimmer = Skimmer()
     for length, edited in turns:
-        messages = [{**m, "content": "edited"} if n == edited else m for n, m in enumerate(HISTORY[: 2 + 2 * length])]
+        messages = [
+            {**m, "content": "edited"} if n == edited else m
+            for n, m in enumerate(HISTORY[: 2 + 2 * length])
+        ]
         body = json.dumps(request(api, messages, cap=length), indent=indent).encode()
         assert facts(skimmer.peek(body)) == facts(peek(body))
 

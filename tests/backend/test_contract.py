@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from proxy.apis.prompt import guard_count, peek
-from proxy.backend import contract, reports
-from proxy.backend.contract import Product, Refusal
-from proxy.http import events
+from skein_proxy.apis.prompt import guard_count, peek
+from skein_proxy.backend import contract, reports
+from skein_proxy.backend.contract import Product, Refusal
+from skein_proxy.http import events
 from tests.support import wire
 from tests.support.client import PATHS, Client
 from tests.support.conversations import request, tool_loop
@@ -65,9 +65,14 @@ def test_the_recorded_reports():
     def report(shape, name):
         return shape.model_validate_json(wire.recorded(name)["body"])
 
-    skein, swap = report(reports.ModelList, "skein-models-loaded"), report(reports.ModelList, "swap-models")
+    skein, swap = (
+        report(reports.ModelList, "skein-models-loaded"),
+        report(reports.ModelList, "swap-models"),
+    )
     assert (skein.product, swap.product) == (Product.SKEIN, Product.SWAP)
-    assert [(model.id, model.context_length) for model in skein.data if model.running] == [("tiny", 8192)]
+    assert [(model.id, model.context_length) for model in skein.data if model.running] == [
+        ("tiny", 8192)
+    ]
     assert report(reports.ModelList, "skein-models-with-default").find("").id == "tiny"
     assert swap.find("tiny-alias").id == "tiny"
     assert report(reports.Fit, "skein-fit-alias") == reports.Fit(model="tiny", max_safe_ctx=3440)
@@ -79,12 +84,25 @@ def test_the_recorded_reports():
 
 @pytest.mark.parametrize("value", [0, -1, 8192.5, "8192", True, None, [8192], 10**30])
 def test_only_a_positive_whole_number_is_a_limit(value):
-    assert reports.Props.model_validate({"default_generation_settings": {"n_ctx": value}}).window is None
+    assert (
+        reports.Props.model_validate({"default_generation_settings": {"n_ctx": value}}).window
+        is None
+    )
 
 
 def test_no_other_module_spells_the_contract():
-    names = "|".join([contract.OVERFLOW_TYPE, contract.GUARD_CODE, contract.CANNOT_LOAD_TYPE, '"n_ctx"', "Safe-Ctx"])
-    spelling = [path.name for path in (ROOT / "proxy").rglob("*.py") if re.search(names, path.read_text())]
+    names = "|".join(
+        [
+            contract.OVERFLOW_TYPE,
+            contract.GUARD_CODE,
+            contract.CANNOT_LOAD_TYPE,
+            '"n_ctx"',
+            "Safe-Ctx",
+        ]
+    )
+    spelling = [
+        path.name for path in (ROOT / "proxy").rglob("*.py") if re.search(names, path.read_text())
+    ]
     assert spelling == ["contract.py"]
 
 
@@ -99,7 +117,9 @@ async def test_a_real_llama_servers_refusal(http, server, api, stream):
 def agrees(ours, theirs):
     """Every field that a double gives is in the recording, with a value of the same type."""
     if isinstance(ours, dict):
-        return isinstance(theirs, dict) and all(key in theirs and agrees(ours[key], theirs[key]) for key in ours)
+        return isinstance(theirs, dict) and all(
+            key in theirs and agrees(ours[key], theirs[key]) for key in ours
+        )
     if isinstance(ours, list):
         return all(any(agrees(item, other) for other in theirs) for item in ours)
     return type(ours) is type(theirs)
@@ -110,7 +130,13 @@ models-with-default patch-ctx root-props running unauthorized unknown-model upst
 
 
 @pytest.mark.parametrize(
-    "name", [*wire.OVERFLOWS, "swap-models", "swap-running", *(f"skein-{name}" for name in SAME_SHAPE.split())]
+    "name",
+    [
+        *wire.OVERFLOWS,
+        "swap-models",
+        "swap-running",
+        *(f"skein-{name}" for name in SAME_SHAPE.split()),
+    ],
 )
 async def test_the_doubles_answer_as_recorded(http, own_server, serve, name):
     case = wire.recorded(name)
@@ -118,7 +144,11 @@ async def test_the_doubles_answer_as_recorded(http, own_server, serve, name):
     ctx, max_safe_ctx = (2048, 1628) if "org/tiny:q4" in str(sent["body"]) else (8192, 3440)
     upstream = start_tiny(ctx, server=own_server, template=None).url
     options = {"models": ("tiny", "org/tiny:q4", "tiny-loading", "tiny-4k"), "loading_seconds": 0}
-    double = Swap(upstream, **options) if "swap" in name else Skein(upstream, ctx, max_safe_ctx, **options)
+    double = (
+        Swap(upstream, **options)
+        if "swap" in name
+        else Skein(upstream, ctx, max_safe_ctx, **options)
+    )
     double.key = "key" if "unauthorized" in name else None
     double.loaded = "tiny" if "running" in name else None
     data = sent["body"] and json.dumps(wire.unabridged(sent["body"]))
@@ -126,7 +156,9 @@ async def test_the_doubles_answer_as_recorded(http, own_server, serve, name):
     reply = await client.request(sent["method"], sent["path"], data=data, headers=sent["headers"])
 
     assert reply.status == case["status"]
-    assert reply.headers["Content-Type"].split(";")[0] == case["headers"]["Content-Type"].split(";")[0]
+    assert (
+        reply.headers["Content-Type"].split(";")[0] == case["headers"]["Content-Type"].split(";")[0]
+    )
     assert refusal_in(reply.status, reply.headers, reply.body) == recorded_refusal(name)
     if "loading" in name:
         assert events.split(reply.body)[:3] == events.split(body)[:3]

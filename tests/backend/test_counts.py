@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from xxhash import xxh3_64_digest
 
-from proxy.backend.counts import CountCache
+from skein_proxy.backend.counts import CountCache
 
 KEYS = st.integers(-3, 60) | st.integers(-(2**63), 2**63 - 1)
 COUNTS = st.lists(st.integers(0, 2**32 - 1), max_size=70)

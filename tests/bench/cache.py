@@ -31,7 +31,9 @@ def flatten(turns):
 
 
 async def size(server, turns):
-    rendered = (await server.post("/apply-template", request("chat", flatten(turns)))).json["prompt"]
+    rendered = (await server.post("/apply-template", request("chat", flatten(turns)))).json[
+        "prompt"
+    ]
     return len((await server.post("/tokenize", {"content": rendered})).json["tokens"])
 
 
@@ -42,7 +44,9 @@ async def replay(client, turns, sizes, sliding):
         first = 0
         while sliding and sizes[count] - sizes[first] + sizes[0] > CEILING - 200:
             first += 1
-        body = request("chat", flatten(turns[first:count]), cap=WINDOW, n_predict=WINDOW, logit_bias=[[2, 100]])
+        body = request(
+            "chat", flatten(turns[first:count]), cap=WINDOW, n_predict=WINDOW, logit_bias=[[2, 100]]
+        )
         reply = (await client.post("chat", body)).assert_answered()
         if first or reply.trimmed:
             timings = reply.json["timings"]
@@ -53,7 +57,9 @@ async def replay(client, turns, sizes, sliding):
 
 async def main(baseline):
     holds = True
-    print("| Conversation | Cut | Times the window | Trimmed turns | Tokens read per new token | Mean fill |")
+    print(
+        "| Conversation | Cut | Times the window | Trimmed turns | Tokens read per new token | Mean fill |"
+    )
     print("|---|---|---|---|---|---|")
     for name, turn in (("Tool loop", tool_turn), ("Plain chat", chat_turn)):
         lengths = random.Random(0)
@@ -72,7 +78,10 @@ async def main(baseline):
                 proxy.stop()
                 server.stop()
             cut = "sliding" if sliding else "skein-proxy"
-            print(f"| {name} | {cut} | {sizes[-1] / WINDOW:.1f} | {count} | {ratio:.2f} | {fill:.0%} |", flush=True)
+            print(
+                f"| {name} | {cut} | {sizes[-1] / WINDOW:.1f} | {count} | {ratio:.2f} | {fill:.0%} |",
+                flush=True,
+            )
             holds &= sliding or (ratio <= MOST_READ and fill >= LEAST_FILL)
     return holds
 

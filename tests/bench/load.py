@@ -35,7 +35,9 @@ class Peer:
         """Returns the seconds until its first answer to a chat request."""
         began = time.perf_counter()
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._environment)
+            self.process = subprocess.Popen(
+                self._command, stdout=log, stderr=log, env=self._environment
+            )
         while self.process.poll() is None and time.perf_counter() - began < 180:
             try:
                 await hammer(self, chat_body([{"role": "user", "content": "hi"}]), 1, 1)
@@ -60,7 +62,13 @@ class Peer:
 def script_peer(kind, folder, *arguments):
     command = [sys.executable, Path(__file__).with_name("peers.py"), kind, "{port}", *arguments]
     # skein-proxy sets these for itself. Without them the floor is twice as slow in some runs.
-    return Peer(kind, command, folder, MALLOC_MMAP_THRESHOLD_=str(1 << 20), MALLOC_TRIM_THRESHOLD_=str(4 << 20))
+    return Peer(
+        kind,
+        command,
+        folder,
+        MALLOC_MMAP_THRESHOLD_=str(1 << 20),
+        MALLOC_TRIM_THRESHOLD_=str(4 << 20),
+    )
 
 
 def proxy_peer(backend, folder):
@@ -68,12 +76,16 @@ def proxy_peer(backend, folder):
 
 
 def chat_body(messages, model="large", **fields):
-    return json.dumps({"model": model, "messages": messages, **fields}, separators=(",", ":")).encode()
+    return json.dumps(
+        {"model": model, "messages": messages, **fields}, separators=(",", ":")
+    ).encode()
 
 
 async def hammer(peer, body, count, connections, on_chunk=None):
     """Send `body`, or a list of bodies in turn, `count` times in all. Returns each one's seconds, and the last head."""
-    messages = cycle([HEAD % len(each) + each for each in (body if isinstance(body, list) else [body])])
+    messages = cycle(
+        [HEAD % len(each) + each for each in (body if isinstance(body, list) else [body])]
+    )
     seconds, heads, left = [], [], iter(range(count))
 
     async def connection():

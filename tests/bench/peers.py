@@ -30,31 +30,45 @@ class Ask(msgspec.Struct):
 
 def render(body):
     messages = msgspec.json.decode(body)["messages"]
-    return "".join(f"<{m['role']}>\n{m.get('content') or ''}{m.get('tool_calls') or ''}</>\n" for m in messages)
+    return "".join(
+        f"<{m['role']}>\n{m.get('content') or ''}{m.get('tool_calls') or ''}</>\n" for m in messages
+    )
 
 
 async def backend(request):
     """Answers at once, as a llama-server in router mode whose tokens are four bytes long."""
     if request.method == "GET":
         loaded = {"owned_by": "llamacpp", "status": {"value": "loaded"}}
-        return web.json_response({"data": [{"id": id_, "meta": {"n_ctx": n}, **loaded} for id_, n in WINDOWS.items()]})
+        return web.json_response(
+            {"data": [{"id": id_, "meta": {"n_ctx": n}, **loaded} for id_, n in WINDOWS.items()]}
+        )
     body = await request.content.read()
     if request.path == "/apply-template":
         return web.json_response({"prompt": render(body)})
     ask = msgspec.json.decode(body, type=Ask)
     if request.path == "/tokenize":
-        tokens = b"".join(b"-1," if item == -1 else b"1234," * -(-len(item) // 4) for item in ask.content)
+        tokens = b"".join(
+            b"-1," if item == -1 else b"1234," * -(-len(item) // 4) for item in ask.content
+        )
         return web.Response(body=b'{"tokens":[%b]}' % tokens[:-1])
     if ask.model not in WINDOWS:
         return web.json_response({"error": {"message": "model not found"}}, status=400)
     if (tokens := len(body) // 4) >= WINDOWS[ask.model]:
         tokens = len(render(body)) // 4  # slower, so only where it may matter
     if tokens >= WINDOWS[ask.model]:
-        error = {"type": "exceed_context_size_error", "n_ctx": WINDOWS[ask.model], "n_prompt_tokens": tokens}
+        error = {
+            "type": "exceed_context_size_error",
+            "n_ctx": WINDOWS[ask.model],
+            "n_prompt_tokens": tokens,
+        }
         return web.json_response({"error": error}, status=400)
     if not ask.stream:
-        return web.Response(body=REPLY % (ask.user.encode(), tokens), content_type="application/json")
-    await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+        return web.Response(
+            body=REPLY % (ask.user.encode(), tokens), content_type="application/json"
+        )
+    await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(
+        request
+    )
     for _ in range(ask.max_tokens):
         await stream.write(EVENT % ask.user.encode())
         await asyncio.sleep(ask.seed / 1e6)
@@ -70,10 +84,16 @@ def relay(url):
         headers = request.headers.copy()
         del headers["Host"]
         body = await request.content.read()
-        async with session.request(request.method, url + request.raw_path, headers=headers, data=body) as reply:
+        async with session.request(
+            request.method, url + request.raw_path, headers=headers, data=body
+        ) as reply:
             if reply.content_length is not None:
-                return web.Response(status=reply.status, headers=reply.headers, body=await reply.read())
-            await (stream := web.StreamResponse(status=reply.status, headers=reply.headers)).prepare(request)
+                return web.Response(
+                    status=reply.status, headers=reply.headers, body=await reply.read()
+                )
+            await (
+                stream := web.StreamResponse(status=reply.status, headers=reply.headers)
+            ).prepare(request)
             while chunk := await reply.content.readany():
                 await stream.write(chunk)
             return stream
@@ -82,7 +102,9 @@ def relay(url):
 
 
 async def main(kind, port, url=None):
-    server = web.Server(backend if kind == "backend" else relay(url), access_log=None, handler_cancellation=True)
+    server = web.Server(
+        backend if kind == "backend" else relay(url), access_log=None, handler_cancellation=True
+    )
     await (runner := web.ServerRunner(server)).setup()
     await web.TCPSite(runner, "127.0.0.1", int(port), backlog=2048).start()
     await asyncio.sleep(3600)  # so that it stops by itself

@@ -29,14 +29,23 @@ async def ask(http, url, name, chance):
     body = chat_body(messages, "small", user=name, stream=True, max_tokens=events, seed=200_000)
     seen = []
     try:
-        async with asyncio.timeout(leave_after or 90), http.post(f"{url}/v1/chat/completions", data=body) as reply:
+        async with (
+            asyncio.timeout(leave_after or 90),
+            http.post(f"{url}/v1/chat/completions", data=body) as reply,
+        ):
             if reply.status != 200:
-                clear = reply.status == 502 and (await reply.json())["error"]["code"] == "backend_unreachable"
+                clear = (
+                    reply.status == 502
+                    and (await reply.json())["error"]["code"] == "backend_unreachable"
+                )
                 return "failed clearly" if clear else f"WRONG: status {reply.status}"
             async for line in reply.content:
                 if line.startswith(b"data: "):
                     seen.append(line[6:].strip())
-                    if b'"delta"' in line and json.loads(seen[-1])["choices"][0]["delta"]["content"] != name:
+                    if (
+                        b'"delta"' in line
+                        and json.loads(seen[-1])["choices"][0]["delta"]["content"] != name
+                    ):
                         return "WRONG: another client's reply"
     except TimeoutError:
         return "hung up" if leave_after else "WRONG: no end"
@@ -73,7 +82,9 @@ async def load(proxy, backend, seconds, outcomes):
         print(f"Under load: at most {most:.1f} MB", flush=True)
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        await asyncio.gather(restarts(), most_memory(), *(client(http, number) for number in range(STREAMS)))
+        await asyncio.gather(
+            restarts(), most_memory(), *(client(http, number) for number in range(STREAMS))
+        )
 
 
 async def at_rest(proxy, label):
@@ -101,10 +112,16 @@ async def main(seconds):
         finally:
             proxy.stop()
             backend.stop()
-        faults = [line for line in proxy.log.read_text().splitlines() if "internal error" in line or "fault" in line]
+        faults = [
+            line
+            for line in proxy.log.read_text().splitlines()
+            if "internal error" in line or "fault" in line
+        ]
     print(dict(outcomes), *faults[:5], sep="\n")
     sound = not faults and not any("WRONG" in outcome for outcome in outcomes)
-    returned = all(rest[1:] == start[1:] and rest[0] <= start[0] * MOST_MEMORY for rest in (warm, end))
+    returned = all(
+        rest[1:] == start[1:] and rest[0] <= start[0] * MOST_MEMORY for rest in (warm, end)
+    )
     return None if sound and returned else "the soak failed"
 
 

@@ -69,7 +69,9 @@ async def cpu_of(peer, body, count, connections=1):
 
 async def event_cpu(peer, messages, length, model):
     """What a long stream costs over a short one. Events come a millisecond apart, so each is read alone."""
-    long, short = (chat_body(messages, model, max_tokens=count, **STREAM) for count in (length + 1, 1))
+    long, short = (
+        chat_body(messages, model, max_tokens=count, **STREAM) for count in (length + 1, 1)
+    )
     cpu, _, head = await cpu_of(peer, long, 4, 4)
     assert (b"X-Skein-Trimmed" in head) == (model == "small")
     return (cpu - (await cpu_of(peer, short, 4, 4))[0]) / length
@@ -77,11 +79,16 @@ async def event_cpu(peer, messages, length, model):
 
 async def requests(label, body, count, peer):
     cpu, seconds, _ = await cpu_of(peer, body, count // slowness(peer))
-    return {f"CPU per request, {label} (µs)": cpu * 1e6, f"Median latency, {label} (µs)": seconds * 1e6}
+    return {
+        f"CPU per request, {label} (µs)": cpu * 1e6,
+        f"Median latency, {label} (µs)": seconds * 1e6,
+    }
 
 
 async def events(trimmed, peer):
-    model = "small" if trimmed and peer.name == "skein-proxy" else "large"  # no other peer gets an answer from it
+    model = (
+        "small" if trimmed and peer.name == "skein-proxy" else "large"
+    )  # no other peer gets an answer from it
     cpu = await event_cpu(peer, tool_loop(40), 200, model)
     return {f"CPU per streamed event{', trimmed' * trimmed} (µs)": cpu * 1e6}
 
@@ -110,7 +117,9 @@ async def compare(peers, figures):
     for measure in measures:
         for number in range(ROUNDS):
             pair.reverse()
-            for peer in pair + [peer for peer in peers if peer not in pair and number % OTHERS_EVERY == 0]:
+            for peer in pair + [
+                peer for peer in peers if peer not in pair and number % OTHERS_EVERY == 0
+            ]:
                 for label, figure in (await measure(peer)).items():
                     figures[label][peer.name].append(figure)
 
@@ -125,17 +134,23 @@ async def trimming(proxy):
         for megabytes, runs in cold.items():
             runs.append((await cpu_of(proxy, history(megabytes, seed * 20 + megabytes), 1))[0])
     small, large = median(cold[1]) * 1e3, median(cold[10]) * 1e3
-    print(f"| Proxy CPU to trim 1 MB and 10 MB, from cold | {small:.0f} and {large:.0f} ms: {large / small:.1f}x |")
+    print(
+        f"| Proxy CPU to trim 1 MB and 10 MB, from cold | {small:.0f} and {large:.0f} ms: {large / small:.1f}x |"
+    )
     body, arrivals = history(10, 999), []
     stream = chat_body([user("hi")], max_tokens=4000, **STREAM)
-    other = asyncio.create_task(hammer(proxy, stream, 1, 1, lambda: arrivals.append(time.perf_counter())))
+    other = asyncio.create_task(
+        hammer(proxy, stream, 1, 1, lambda: arrivals.append(time.perf_counter()))
+    )
     await asyncio.sleep(0.2)
     await hammer(proxy, body, 1, 1)
     assert not other.done()
     await other
     gap = max(b - a for a, b in pairwise(arrivals))
     print(f"| Longest gap in another client's stream meanwhile | {gap * 1e3:.0f} ms |")
-    print(f"| Proxy CPU for the next turn of that history | {(await cpu_of(proxy, body, 3))[0] * 1e3:.0f} ms |")
+    print(
+        f"| Proxy CPU for the next turn of that history | {(await cpu_of(proxy, body, 3))[0] * 1e3:.0f} ms |"
+    )
     return large / small
 
 
@@ -144,7 +159,9 @@ async def invented_names(proxy):
         client, sizes = Client(http, proxy.url), []
         for first, last in ((0, 1000), (1000, 11000)):
             for batch in range(first, last, 20):
-                await asyncio.gather(*(client.chat(model=f"invented-{batch + n}") for n in range(20)))
+                await asyncio.gather(
+                    *(client.chat(model=f"invented-{batch + n}") for n in range(20))
+                )
             sizes.append(proxy.megabytes())
     print(f"| Memory added by 10,000 more invented model names | {sizes[1] - sizes[0]:.1f} MB |")
 
@@ -162,10 +179,20 @@ async def backend_calls(folder):
         async with aiohttp.ClientSession() as http:
             for turn in range(1, 121):
                 tap.calls.clear()
-                reply = await Client(http, proxy.url).post("chat", request("chat", tool_loop(turn, 300), cap=4096))
+                reply = await Client(http, proxy.url).post(
+                    "chat", request("chat", tool_loop(turn, 300), cap=4096)
+                )
                 size = reply.assert_answered().json["usage"]["prompt_tokens"]
-                where = "over" if reply.trimmed else "near" if size > reply.ceiling * 0.85 else "far below"
-                groups[where].append((len(tap.extras), sum(len(c.body) for c in tap.calls if c.path == "/tokenize")))
+                where = (
+                    "over"
+                    if reply.trimmed
+                    else "near"
+                    if size > reply.ceiling * 0.85
+                    else "far below"
+                )
+                groups[where].append(
+                    (len(tap.extras), sum(len(c.body) for c in tap.calls if c.path == "/tokenize"))
+                )
     finally:
         proxy.stop()
         server.stop()
@@ -190,8 +217,14 @@ def report(figures, peers):
     )
     ratios = {}
     for label, runs in figures.items():
-        shown = [name for name in names if runs[name] and (name != "backend" or label.startswith(("Median", "Req")))]
-        ratios[label] = median(ours / floor for ours, floor in zip(runs["skein-proxy"], runs["relay"], strict=True))
+        shown = [
+            name
+            for name in names
+            if runs[name] and (name != "backend" or label.startswith(("Median", "Req")))
+        ]
+        ratios[label] = median(
+            ours / floor for ours, floor in zip(runs["skein-proxy"], runs["relay"], strict=True)
+        )
         cells = [f"{median(runs[name]):,.0f}" if name in shown else "" for name in names]
         print(f"| {label} | {' | '.join(cells)} | {ratios[label]:.2f}x |")
     return ratios
@@ -210,12 +243,20 @@ async def main(litellm):
                 starts[peer.name].append(await peer.start() * 1000)
             await compare(peers, figures)
             figures["Start to first answer (ms)"] = starts
-            figures["Resident memory after load (MB)"] = {peer.name: [peer.megabytes()] for peer in peers}
+            figures["Resident memory after load (MB)"] = {
+                peer.name: [peer.megabytes()] for peer in peers
+            }
             ratios = report(figures, peers)
             print("\n| skein-proxy | |\n|---|---|")
-            rates = {name: median(runs) for name, runs in figures["Requests a second, 32 connections"].items() if runs}
+            rates = {
+                name: median(runs)
+                for name, runs in figures["Requests a second, 32 connections"].items()
+                if runs
+            }
             if litellm:
-                print(f"| Requests a second, against LiteLLM | {rates['skein-proxy'] / rates['LiteLLM']:.0f}x |")
+                print(
+                    f"| Requests a second, against LiteLLM | {rates['skein-proxy'] / rates['LiteLLM']:.0f}x |"
+                )
             await invented_names(proxy)
             scaling = await trimming(proxy)
             await asyncio.sleep(5)
@@ -243,5 +284,8 @@ if __name__ == "__main__":
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.litellm and not arguments.isolated:
-        os.execvp(LOOPBACK_ONLY[0], [*LOOPBACK_ONLY, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--isolated"])
+        os.execvp(
+            LOOPBACK_ONLY[0],
+            [*LOOPBACK_ONLY, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--isolated"],
+        )
     sys.exit(uvloop.run(main(arguments.litellm)))

@@ -14,7 +14,12 @@ async def check(backend, *flags):
 async def test_it_passes_on_a_real_llama_server(server):
     code, out, _ = await check(server.url.removeprefix("http://") + "/v1/")
     assert code == 0
-    for said in ("is llama-server.", "window 2048 (from model list)", "400 exceed_context_size_error", "before="):
+    for said in (
+        "is llama-server.",
+        "window 2048 (from model list)",
+        "400 exceed_context_size_error",
+        "before=",
+    ):
         assert said in out
 
 
@@ -22,7 +27,12 @@ async def test_it_passes_on_llama_skein_and_loads_only_the_named_model(skein):
     skein.key = "sesame"
     code, out, _ = await check(skein, "--model", "org/tiny:q4", "--api-key", "sesame")
     assert (code, skein.loads) == (0, ["org/tiny:q4"])
-    for said in ("is llama-skein.", "other: not running, max_safe_ctx 1628 (from fit)", "header 1628", "413 exceed"):
+    for said in (
+        "is llama-skein.",
+        "other: not running, max_safe_ctx 1628 (from fit)",
+        "header 1628",
+        "413 exceed",
+    ):
         assert said in out
 
 
@@ -47,7 +57,10 @@ async def test_it_shows_progress_while_a_model_loads(serve, server):
         ({"header": "X-Max-Ctx"}, "no usable X-Skein-Max-Safe-Ctx header"),
         ({"key": "sesame"}, "--api-key"),
         ({"loaded": None}, "Name one to load with --model"),
-        ({"hooks": {PATHS["chat"]: answering(507, {"error": "no memory"})}}, "status 507, 'no memory'"),
+        (
+            {"hooks": {PATHS["chat"]: answering(507, {"error": "no memory"})}},
+            "status 507, 'no memory'",
+        ),
         ({"hooks": {PATHS["chat"]: streaming(b":", cut=True)}}, "no usable answer"),
     ],
 )

@@ -6,12 +6,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.apis import CHAT, MESSAGES, RESPONSES, usage
-from proxy.http.events import Aligner, Sign, classify, split
+from skein_proxy.apis import CHAT, MESSAGES, RESPONSES, usage
+from skein_proxy.http.events import Aligner, Sign, classify, split
 from tests.support import wire
 
-FRAGMENTS = [b"\n", b"\n\n", b"\r\n", b"data: ", b"error:", b":", b"{", b"}", b'"error"', b'{"usage":{"prompt_tokens":']
-streams = st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=5) | st.just(b"1}}")).map(b"".join)
+FRAGMENTS = [
+    b"\n",
+    b"\n\n",
+    b"\r\n",
+    b"data: ",
+    b"error:",
+    b":",
+    b"{",
+    b"}",
+    b'"error"',
+    b'{"usage":{"prompt_tokens":',
+]
+streams = st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=5) | st.just(b"1}}")).map(
+    b"".join
+)
 
 
 @given(streams, st.lists(st.integers(0, 200)))
@@ -35,10 +48,15 @@ def test_loading_text_is_told_from_model_output():
     signs = list(map(classify, split(wire.recorded("skein-loading-then-answer")["body"].encode())))
     assert signs[-4:] == [Sign.OUTPUT] * 4
     assert set(signs[:-4]) == {Sign.LOADING}
-    assert classify(b'data: {"id":"1","choices":[{"index":0,"delta":{"reasoning_content":"Hm"}}]}\n\n') is Sign.OUTPUT
+    assert (
+        classify(b'data: {"id":"1","choices":[{"index":0,"delta":{"reasoning_content":"Hm"}}]}\n\n')
+        is Sign.OUTPUT
+    )
 
 
-@pytest.mark.parametrize("text", [r"\"usage\":{\"prompt_tokens\":5}", r"\n\ndata: [DONE]", r"\"error\""])
+@pytest.mark.parametrize(
+    "text", [r"\"usage\":{\"prompt_tokens\":5}", r"\n\ndata: [DONE]", r"\"error\""]
+)
 def test_model_text_cannot_pose_as_protocol(text):
     event = b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}]}\n\n' % text.encode()
     assert classify(event) is Sign.OUTPUT

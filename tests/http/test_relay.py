@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from proxy.backend.client import Backend
+from skein_proxy.backend.client import Backend
 from tests.support import wire
 from tests.support.client import PATHS, until
 from tests.support.conversations import request, user
@@ -29,7 +29,9 @@ async def backend(serve):
     """Set `backend.answer`. It has no window to learn."""
 
     async def handle(request, call):
-        return await (answering(404) if call.path in ("/v1/models", "/props") else double.answer)(request, call)
+        return await (answering(404) if call.path in ("/v1/models", "/props") else double.answer)(
+            request, call
+        )
 
     double = await serve(Recorder(handle))
     double.answer = answering()
@@ -49,14 +51,18 @@ async def connect(proxy, head):
 
 
 async def raw(proxy, line, *headers):
-    reader, writer = await connect(proxy, b"\r\n".join([line, b"Host: x", b"Connection: close", *headers, b"", b""]))
+    reader, writer = await connect(
+        proxy, b"\r\n".join([line, b"Host: x", b"Connection: close", *headers, b"", b""])
+    )
     answer = await reader.read()
     writer.close()
     return answer
 
 
 async def test_a_request_that_fits_and_its_reply_pass_byte_for_byte(backend, proxy):
-    body = b'{ "messages" : [{"role":"user","content":"\\u00e9%b"}],\n"x": 1.10e0 }' % (b"a" * 3_000_000)
+    body = b'{ "messages" : [{"role":"user","content":"\\u00e9%b"}],\n"x": 1.10e0 }' % (
+        b"a" * 3_000_000
+    )
     backend.answer = answering(body=(answer := b'{ "usage": {"prompt_tokens" : 1}, "x": 1.10 }'))
     for path in (CHAT, "/anything"):
         assert (
@@ -68,13 +74,28 @@ async def test_a_request_that_fits_and_its_reply_pass_byte_for_byte(backend, pro
 @pytest.mark.parametrize("path", [CHAT, "/other"])
 async def test_headers(backend, proxy, path):
     async def answer(request, call):
-        pairs = [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2"), ("Connection", "X-Hop"), ("X-Hop", "1")]
-        return web.Response(status=307, headers=[*pairs, ("Location", "/elsewhere"), ("Keep-Alive", "timeout=5")])
+        pairs = [
+            ("Set-Cookie", "a=1"),
+            ("Set-Cookie", "b=2"),
+            ("Connection", "X-Hop"),
+            ("X-Hop", "1"),
+        ]
+        return web.Response(
+            status=307, headers=[*pairs, ("Location", "/elsewhere"), ("Keep-Alive", "timeout=5")]
+        )
 
     backend.answer = answer
-    sent = [("X-Many", "1"), ("X-Many", "2"), ("Connection", "X-Private"), ("X-Private", "1"), ("TE", "trailers")]
+    sent = [
+        ("X-Many", "1"),
+        ("X-Many", "2"),
+        ("Connection", "X-Private"),
+        ("X-Private", "1"),
+        ("TE", "trailers"),
+    ]
     for _ in range(2):
-        reply = await proxy.request("POST", path, headers=[*sent, ("X-Request-Id", "mine")], allow_redirects=False)
+        reply = await proxy.request(
+            "POST", path, headers=[*sent, ("X-Request-Id", "mine")], allow_redirects=False
+        )
     assert (reply.status, reply.headers.getall("Set-Cookie")) == (307, ["a=1", "b=2"])
     assert (reply.headers["X-Request-Id"], reply.headers["Location"]) == ("mine", "/elsewhere")
     assert not {"X-Hop", "Keep-Alive"} & set(reply.headers)
@@ -84,7 +105,9 @@ async def test_headers(backend, proxy, path):
     assert "/elsewhere" not in backend.extras
 
 
-@pytest.mark.parametrize("sent", [[], ["accept"], ["accept", "accept-encoding", "content-type", "user-agent"]])
+@pytest.mark.parametrize(
+    "sent", [[], ["accept"], ["accept", "accept-encoding", "content-type", "user-agent"]]
+)
 async def test_no_header_is_made_up(backend, proxy, sent):
     await raw(proxy, b"POST /other HTTP/1.1", *(f"{name}: mine".encode() for name in sent))
     got = {name.lower(): value for name, value in backend.calls[-1].headers.items()}
@@ -94,8 +117,15 @@ async def test_no_header_is_made_up(backend, proxy, sent):
 async def test_urls_are_not_requoted_and_never_name_another_host(backend, proxy, serve):
     other = await serve(Recorder(answering()))
     host = other.url.removeprefix("http://")
-    for target in ["/a%2Fb/%7e/../c//d?x=%2f+%20&y=a|b&z", f"//{host}/x", f"/@{host}/x", f"/\\{host}"]:
-        assert b" 200 " in await raw(proxy, f"GET {target} HTTP/1.1".encode(), f"X-Forwarded-Host: {host}".encode())
+    for target in [
+        "/a%2Fb/%7e/../c//d?x=%2f+%20&y=a|b&z",
+        f"//{host}/x",
+        f"/@{host}/x",
+        f"/\\{host}",
+    ]:
+        assert b" 200 " in await raw(
+            proxy, f"GET {target} HTTP/1.1".encode(), f"X-Forwarded-Host: {host}".encode()
+        )
         assert backend.calls[-1].path == target
     await raw(proxy, f"GET {other.url}/x?y HTTP/1.1".encode())
     assert backend.calls[-1].path == "/x?y"
@@ -105,9 +135,13 @@ async def test_urls_are_not_requoted_and_never_name_another_host(backend, proxy,
 
 
 async def test_stray_bytes_in_a_header_or_path_are_no_failure_of_ours(proxy):
-    assert b" 200 " in await raw(proxy, b"GET /x HTTP/1.1", b"X-Name: caf\xe9", b"X-Request-Id: \xff")
+    assert b" 200 " in await raw(
+        proxy, b"GET /x HTTP/1.1", b"X-Name: caf\xe9", b"X-Request-Id: \xff"
+    )
     assert b" 400 " in await raw(proxy, b"GET /caf\xe9 HTTP/1.1")
-    assert b" 200 " in await raw(proxy, b"POST /v1/messages HTTP/1.1", b"Authorization: \xff", b"Content-Length: 0")
+    assert b" 200 " in await raw(
+        proxy, b"POST /v1/messages HTTP/1.1", b"Authorization: \xff", b"Content-Length: 0"
+    )
 
 
 @pytest.mark.parametrize("method", ["HEAD", "OPTIONS", "PUT", "DELETE", "PATCH"])
@@ -116,12 +150,16 @@ async def test_every_method(backend, proxy, method):
     for path in (CHAT, "/v1/models/x"):
         reply = await proxy.request(method, path)
         assert (backend.calls[-1].method, reply.headers["Content-Length"]) == (method, "5")
-        assert (reply.body, len(reply.headers["X-Request-Id"])) == (b"" if method == "HEAD" else b"12345", 16)
+        assert (reply.body, len(reply.headers["X-Request-Id"])) == (
+            b"" if method == "HEAD" else b"12345",
+            16,
+        )
 
 
 async def test_expect_100_continue(backend, proxy):
     reader, writer = await connect(
-        proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n"
+        proxy,
+        f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n",
     )
     assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
     writer.write(b"{}")
@@ -131,7 +169,8 @@ async def test_expect_100_continue(backend, proxy):
 
 
 @pytest.mark.parametrize(
-    ("coding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress)]
+    ("coding", "pack"),
+    [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress)],
 )
 async def test_compression_in_both_directions(backend, proxy, coding, pack):
     body = json.dumps(request("chat", [user("hi " * 1000)])).encode()
@@ -151,13 +190,17 @@ async def test_a_body_over_the_limit_does_not_sound_like_an_overflow(backend, st
     ]:
         reply = await proxy.post(CHAT, body, headers)
         assert (reply.status, reply.json["error"]["code"]) == (400, "body_over_limit")
-        assert not any(word in reply.body.decode() for word in ("context", "token", "too l", "exceed"))
+        assert not any(
+            word in reply.body.decode() for word in ("context", "token", "too l", "exceed")
+        )
     assert len(backend.sends) == 1
 
 
 async def test_no_deadline_is_set_on_a_reply():
     backend = Backend("http://127.0.0.1:1")
-    assert [(s.timeout.total, s.timeout.sock_read) for s in (backend._pooled, backend._fresh)] == [(None, None)] * 2
+    assert [(s.timeout.total, s.timeout.sock_read) for s in (backend._pooled, backend._fresh)] == [
+        (None, None)
+    ] * 2
     await backend.close()
 
 
@@ -168,7 +211,9 @@ async def test_events_of_any_size_cut_anywhere(backend, proxy):
     assert (await proxy.chat(stream=True)).body == b"".join(writes)
 
 
-async def test_more_than_100_streams_stay_open_and_events_come_as_they_are_written(backend, proxy, http):
+async def test_more_than_100_streams_stay_open_and_events_come_as_they_are_written(
+    backend, proxy, http
+):
     gate = asyncio.Event()
 
     async def answer(request, call):
@@ -178,7 +223,9 @@ async def test_more_than_100_streams_stay_open_and_events_come_as_they_are_writt
         return stream
 
     backend.answer = answer
-    replies = await asyncio.gather(*(http.post(proxy.url + CHAT, json={"n": n}) for n in range(150)))
+    replies = await asyncio.gather(
+        *(http.post(proxy.url + CHAT, json={"n": n}) for n in range(150))
+    )
     assert {await reply.content.readuntil(b"\n\n") for reply in replies} == {b":\n\n", EVENT}
     gate.set()
     assert {await reply.read() for reply in replies} == {DONE}
@@ -206,7 +253,9 @@ async def test_leaving_at_the_last_event_is_not_a_hang_up(backend, proxy, http):
     backend.answer = streaming(EVENT + DONE, pause=30)
     async with http.post(proxy.url + CHAT, json={}) as reply:
         await reply.content.readuntil(DONE)
-    assert await until(lambda: [event["status"] for event in proxy.process.events() if "status" in event]) == [200]
+    assert await until(
+        lambda: [event["status"] for event in proxy.process.events() if "status" in event]
+    ) == [200]
 
 
 @pytest.mark.parametrize("path", [CHAT, "/other"])
@@ -227,7 +276,9 @@ async def test_a_slow_reader_holds_the_backend_up(backend, proxy):
         return stream
 
     backend.answer = flood
-    _, writer = await connect(proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{{}}")
+    _, writer = await connect(
+        proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{{}}"
+    )
 
     async def stalled():
         before = len(written)
@@ -290,14 +341,19 @@ async def test_sigterm_lets_streams_finish_within_a_bound(backend, start_proxy, 
 
     backend.answer = answer
     proxy = start_proxy(backend, shutdown_seconds=4)
-    short, endless = [await http.post(proxy.url + CHAT, json={"events": events}) for events in (25, 10000)]
+    short, endless = [
+        await http.post(proxy.url + CHAT, json={"events": events}) for events in (25, 10000)
+    ]
     proxy.process.process.send_signal(signal.SIGTERM)
     assert await short.read() == EVENT * 25 + DONE
     with pytest.raises(aiohttp.ClientPayloadError):
         await endless.read()
     await until(lambda: proxy.process.process.poll() is not None)
     assert proxy.process.process.returncode == 0
-    assert [event["status"] for event in proxy.process.events() if event["event"] == "request"] == [200, 499]
+    assert [event["status"] for event in proxy.process.events() if event["event"] == "request"] == [
+        200,
+        499,
+    ]
 
 
 async def test_a_finished_request_leaves_no_socket(backend, proxy):
@@ -305,8 +361,12 @@ async def test_a_finished_request_leaves_no_socket(backend, proxy):
     idle = process.num_fds()
     backend.answer = streaming(*[EVENT] * 1000, pause=0.1)
     for _ in range(20):
-        reader, writer = await connect(proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{{}}")
+        reader, writer = await connect(
+            proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{{}}"
+        )
         await reader.readuntil(b"data:")
         writer.close()
     await until(lambda: process.num_fds() <= idle + 1)
-    assert [event["status"] for event in await proxy.logged() if event["event"] == "request"] == [499] * 20
+    assert [event["status"] for event in await proxy.logged() if event["event"] == "request"] == [
+        499
+    ] * 20

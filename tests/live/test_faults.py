@@ -24,7 +24,9 @@ def slot_state(http, server, busy):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_hang_up_during_prompt_reading_frees_the_slot(http, own_server, start_proxy, stream):
+async def test_a_hang_up_during_prompt_reading_frees_the_slot(
+    http, own_server, start_proxy, stream
+):
     # Reading all of this would take the tiny model many minutes.
     start_tiny(262144, "--batch-size", 256, server=own_server)
     asking = asyncio.create_task(start_proxy(own_server).chat("7" * 250000, stream=stream))
@@ -69,11 +71,17 @@ async def test_a_crash_in_mid_stream_is_an_error(http, own_server, start_proxy):
 
 
 async def test_a_backend_that_is_still_loading(tap, start_proxy):
-    loading = answering(503, {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}})
+    loading = answering(
+        503, {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}}
+    )
     tap.hooks = {CHAT: once(loading), "/v1/models": once(loading)}
     proxy = start_proxy(tap)
     reply = await proxy.chat()
-    assert (reply.status, reply.json["error"]["message"], reply.ceiling) == (503, "Loading model", None)
+    assert (reply.status, reply.json["error"]["message"], reply.ceiling) == (
+        503,
+        "Loading model",
+        None,
+    )
     assert (await proxy.chat()).assert_answered().ceiling == 1792
 
 
@@ -84,10 +92,22 @@ async def test_llama_servers_own_closing_of_connections_fails_nothing(server, st
 
 
 async def test_a_full_shared_pool_is_not_an_overflow(own_server, serve, start_proxy):
-    flags = ("--model", llama.model("tiny"), "--ctx-size", 2048, "--parallel", 4, "--kv-unified", "--threads", 1)
+    flags = (
+        "--model",
+        llama.model("tiny"),
+        "--ctx-size",
+        2048,
+        "--parallel",
+        4,
+        "--kv-unified",
+        "--threads",
+        1,
+    )
     tap = await serve(Front(own_server.start(*flags).url))
     proxy = start_proxy(tap)
-    replies = await asyncio.gather(*(proxy.chat(prose(300, n), max_tokens=1200, ignore_eos=True) for n in range(4)))
+    replies = await asyncio.gather(
+        *(proxy.chat(prose(300, n), max_tokens=1200, ignore_eos=True) for n in range(4))
+    )
     assert any(b"Context size has been exceeded" in reply.body for reply in replies)
     assert ({reply.ceiling for reply in replies}, len(tap.sends)) == ({1792}, 4)
 
@@ -136,12 +156,23 @@ async def test_odd_caps_and_deep_arguments_are_trimmed_like_any_other(server, st
     for cap in (10**30, -1, 0, None, 2.5):
         assert (await proxy.chat(tool_loop(), max_tokens=cap)).assert_answered().trimmed
     deep = json.loads('{"a":' * 200 + BIG + "}" * 200)
-    assert (await proxy.chat(tool_loop(1) + step(3, "ok", arguments=deep))).assert_answered().trimmed
+    assert (
+        (await proxy.chat(tool_loop(1) + step(3, "ok", arguments=deep))).assert_answered().trimmed
+    )
 
 
 async def test_no_model_name_turns_a_look_up_into_another_call(skein, start_proxy):
     proxy = start_proxy(skein)
-    names = ["..", "../../unload", "tiny/../../unload", "%2e%2e/unload", "tiny?x#y", "a\r\nX: 1", "//x", "x" * 99999]
+    names = [
+        "..",
+        "../../unload",
+        "tiny/../../unload",
+        "%2e%2e/unload",
+        "tiny?x#y",
+        "a\r\nX: 1",
+        "//x",
+        "x" * 99999,
+    ]
     for name in names:
         assert (await proxy.chat(tool_loop(), model=name)).status == 404
     looked_up = {path for path in skein.extras if path != "/v1/models"}

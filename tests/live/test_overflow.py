@@ -7,11 +7,26 @@ import pytest
 
 from tests.support import wire
 from tests.support.client import PATHS, Client
-from tests.support.conversations import assistant, image, plain_chat, prose, request, step, tool_loop, user
+from tests.support.conversations import (
+    assistant,
+    image,
+    plain_chat,
+    prose,
+    request,
+    step,
+    tool_loop,
+    user,
+)
 from tests.support.doubles import Front, Skein, Swap, answering, once, streaming
 
 CHAT = PATHS["chat"]
-OVERFLOW = {"code": 400, "type": "exceed_context_size_error", "message": "x", "n_prompt_tokens": 7000, "n_ctx": 2048}
+OVERFLOW = {
+    "code": 400,
+    "type": "exceed_context_size_error",
+    "message": "x",
+    "n_prompt_tokens": 7000,
+    "n_ctx": 2048,
+}
 
 
 @pytest.fixture
@@ -31,7 +46,12 @@ async def forms(proxy):
 async def test_llama_servers_400(blind, start_proxy, api, stream):
     proxy = start_proxy(blind)
     reply = (await proxy.post(api, request(api, tool_loop(), stream=stream))).assert_answered(api)
-    assert (reply.ceiling, bool(reply.trimmed), len(blind.sends), await forms(proxy)) == (1792, True, 2, ["server"])
+    assert (reply.ceiling, bool(reply.trimmed), len(blind.sends), await forms(proxy)) == (
+        1792,
+        True,
+        2,
+        ["server"],
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -39,12 +59,20 @@ async def test_the_guard_and_then_the_server_behind_it(skein, start_proxy, strea
     skein.hooks["/api/fit/tiny"] = skein.hooks["/upstream/tiny/props"] = answering(404)
     proxy = start_proxy(skein)
     reply = (await proxy.chat("7" * 20000, stream=stream)).assert_answered()
-    assert (reply.ceiling, len(skein.sends), await forms(proxy)) == (1628, 3, ["guard", "behind_skein"])
+    assert (reply.ceiling, len(skein.sends), await forms(proxy)) == (
+        1628,
+        3,
+        ["guard", "behind_skein"],
+    )
 
 
-@pytest.mark.parametrize("front", [Swap, lambda url, **more: Skein(url, 2048, 0, **more)], ids=["swap", "skein"])
+@pytest.mark.parametrize(
+    "front", [Swap, lambda url, **more: Skein(url, 2048, 0, **more)], ids=["swap", "skein"]
+)
 @pytest.mark.parametrize("seconds", [0, 1.5])
-async def test_an_overflow_after_loading_text_is_retried_in_the_same_stream(serve, server, start_proxy, front, seconds):
+async def test_an_overflow_after_loading_text_is_retried_in_the_same_stream(
+    serve, server, start_proxy, front, seconds
+):
     proxy = start_proxy(await serve(front(server.url, loading_seconds=seconds)))
     reply = (await proxy.chat(tool_loop(), stream=True)).assert_answered()
     assert b"exceed_context_size_error" not in reply.body
@@ -62,9 +90,15 @@ async def test_a_final_error_after_loading_text_is_an_error_event(serve, server,
     assert reply.events[-1]["error"]["code"] == "fixed_prompt_too_large"
 
 
-async def test_another_error_on_the_retry_inside_a_stream_is_an_error_event(serve, server, start_proxy):
+async def test_another_error_on_the_retry_inside_a_stream_is_an_error_event(
+    serve, server, start_proxy
+):
     async def busy_once_loaded(request, call):
-        return await answering(429, {"error": "Too many requests"})(request, call) if swap.loaded else None
+        return (
+            await answering(429, {"error": "Too many requests"})(request, call)
+            if swap.loaded
+            else None
+        )
 
     swap = await serve(Swap(server.url, loading_seconds=1.5))
     swap.hooks[CHAT] = busy_once_loaded
@@ -72,7 +106,9 @@ async def test_another_error_on_the_retry_inside_a_stream_is_an_error_event(serv
     assert reply.events[-1]["error"]["message"] == "Too many requests"
 
 
-@pytest.mark.parametrize("event", [f"data: {json.dumps({'error': OVERFLOW})}", f"error: {json.dumps(OVERFLOW)}"])
+@pytest.mark.parametrize(
+    "event", [f"data: {json.dumps({'error': OVERFLOW})}", f"error: {json.dumps(OVERFLOW)}"]
+)
 async def test_an_overflow_as_the_first_event(blind, start_proxy, event):
     blind.hooks[CHAT] = once(streaming(b":\n\n", event.encode() + b"\n\n", b"data: [DONE]\n\n"))
     proxy = start_proxy(blind)
@@ -103,16 +139,34 @@ async def test_a_backend_that_refuses_for_ever_gets_three_sends(blind, start_pro
 
 
 async def test_no_other_error_is_taken_for_an_overflow(blind, start_proxy):
-    pool_full = {"code": 500, "message": "Context size has been exceeded.", "type": "server_error", "n_ctx": 64}
+    pool_full = {
+        "code": 500,
+        "message": "Context size has been exceeded.",
+        "type": "server_error",
+        "n_ctx": 64,
+    }
     cannot_load = {"type": "context_too_large", "max_ctx": 64, "requested_ctx": 8192}
-    cases = [(case["status"], case["body"].encode()) for case in map(wire.recorded, wire.OTHER_ERRORS)]
-    cases += [(500, json.dumps({"error": pool_full}).encode()), (413, json.dumps({"error": cannot_load}).encode())]
-    cases += [(413, b"<html>Request Entity Too Large</html>"), (400, b'{"error":"exceed_context_size_error"}')]
+    cases = [
+        (case["status"], case["body"].encode()) for case in map(wire.recorded, wire.OTHER_ERRORS)
+    ]
+    cases += [
+        (500, json.dumps({"error": pool_full}).encode()),
+        (413, json.dumps({"error": cannot_load}).encode()),
+    ]
+    cases += [
+        (413, b"<html>Request Entity Too Large</html>"),
+        (400, b'{"error":"exceed_context_size_error"}'),
+    ]
     proxy = start_proxy(blind)
     for status, body in cases:
         blind.hooks[CHAT] = answering(status, body, headers={"Retry-After": "2"})
         reply = await proxy.chat(tool_loop())
-        assert (reply.status, reply.body, reply.headers["Retry-After"], reply.ceiling) == (status, body, "2", None)
+        assert (reply.status, reply.body, reply.headers["Retry-After"], reply.ceiling) == (
+            status,
+            body,
+            "2",
+            None,
+        )
     event = b"data: %b\n\n" % json.dumps({"error": pool_full}).encode()
     blind.hooks[CHAT] = streaming(event)
     reply = await proxy.chat(tool_loop(), stream=True)
@@ -138,7 +192,10 @@ async def test_trim_off_returns_the_backends_answer(http, server, tap, start_pro
     ids=lambda value: value if isinstance(value, str) else "",
 )
 async def test_other_routes_are_never_trimmed(http, server, start_proxy, path, body, ceiling):
-    direct, reply = await Client(http, server.url).post(path, body), await start_proxy(server).post(path, body)
+    direct, reply = (
+        await Client(http, server.url).post(path, body),
+        await start_proxy(server).post(path, body),
+    )
     assert (reply.status, reply.body, reply.ceiling) == (direct.status, direct.body, ceiling)
 
 
@@ -159,7 +216,9 @@ async def test_every_spelling_of_a_generation_path(skein, start_proxy):
         ("responses", "/responses"),
         ("chat", "/upstream/org/tiny:q4/v1/chat/completions"),
     ]:
-        assert (await proxy.post(path, request(api, tool_loop()))).assert_answered(api).trimmed, path
+        assert (await proxy.post(path, request(api, tool_loop()))).assert_answered(api).trimmed, (
+            path
+        )
         assert skein.sends[-1].path == path
     assert skein.loads == ["tiny", "org/tiny:q4"]
 
@@ -175,7 +234,10 @@ def seeing(front, tokens_each):
 
     def as_text(value):
         if isinstance(value, dict) and value.get("type") in ("image_url", "image", "input_image"):
-            return {"type": "input_text" if value["type"] == "input_image" else "text", "text": "7" * tokens_each}
+            return {
+                "type": "input_text" if value["type"] == "input_image" else "text",
+                "text": "7" * tokens_each,
+            }
         if isinstance(value, dict):
             return {key: as_text(item) for key, item in value.items()}
         return [as_text(item) for item in value] if isinstance(value, list) else value
@@ -192,7 +254,8 @@ def seeing(front, tokens_each):
 
 def screenshots(count, length):
     turns = [
-        [assistant("I see."), user([{"type": "text", "text": "And now?"}, image(length, n)])] for n in range(count)
+        [assistant("I see."), user([{"type": "text", "text": "And now?"}, image(length, n)])]
+        for n in range(count)
     ]
     return [user("Watch."), *(message for turn in turns for message in turn)]
 
@@ -205,14 +268,20 @@ async def test_base64_is_not_counted_as_text(tap, start_proxy, api):
 
 
 @pytest.mark.parametrize("api", PATHS)
-async def test_old_images_are_masked_whole_and_their_cost_is_learned(serve, server, start_proxy, api):
+async def test_old_images_are_masked_whole_and_their_cost_is_learned(
+    serve, server, start_proxy, api
+):
     front = seeing(await serve(Front(server.url)), 700)
     proxy = start_proxy(front)
     for count in range(4, 12):
         messages = screenshots(count, 3000)
-        assert (await proxy.post(api, request(api, messages))).assert_answered(api).trimmed["dropped"] == 0
+        assert (await proxy.post(api, request(api, messages))).assert_answered(api).trimmed[
+            "dropped"
+        ] == 0
         sent = front.sends[-1].body.decode()
-        data = [message["content"][1]["image_url"]["url"].split(",")[1] for message in messages[2::2]]
+        data = [
+            message["content"][1]["image_url"]["url"].split(",")[1] for message in messages[2::2]
+        ]
         assert data[-1] in sent
         assert all((text in sent) == (text[:20] in sent) for text in data)
     assert len(front.sends) == 8 + 1
@@ -221,7 +290,9 @@ async def test_old_images_are_masked_whole_and_their_cost_is_learned(serve, serv
 @pytest.mark.parametrize("api", ["chat", "messages"])
 async def test_images_and_the_guard(skein, start_proxy, api):
     proxy = start_proxy(seeing(skein, 50))
-    assert (await proxy.post(api, request(api, screenshots(4, 3000)))).assert_answered(api).trimmed["masked"] == 3
+    assert (await proxy.post(api, request(api, screenshots(4, 3000)))).assert_answered(api).trimmed[
+        "masked"
+    ] == 3
     reply = await proxy.post(api, request(api, tool_loop(2) + step(5, [image(30000)])))
     assert (reply.status, reply.json["error"]["code"]) == (400, "context_length_exceeded")
     assert "The newest image alone is over llama-skein's guard" in reply.json["error"]["message"]
@@ -236,7 +307,11 @@ async def test_a_model_that_cannot_load_passes_through_with_advice(skein, start_
     skein.loads_up_to = 1500
     proxy = start_proxy(skein)
     reply = await proxy.chat()
-    assert (reply.status, reply.json["error"]["type"], len(skein.sends)) == (413, "context_too_large", 1)
+    assert (reply.status, reply.json["error"]["type"], len(skein.sends)) == (
+        413,
+        "context_too_large",
+        1,
+    )
     assert "lower its --ctx-size in the backend's config to 1500" in proxy.process.log_text()
     assert "PATCH" not in {call.method for call in skein.calls}
 
@@ -252,9 +327,14 @@ async def test_shrink_backend_ctx_patches_down_once_and_never_for_an_overflow(sk
     assert patches == [("/api/models/config/org%2Ftiny%3Aq4", {"ctx_size": 1500})]
 
 
-@pytest.mark.parametrize(("max_ctx", "patches", "sends"), [(9000, 0, 1), (None, 0, 1), (1000, 1, 2)])
+@pytest.mark.parametrize(
+    ("max_ctx", "patches", "sends"), [(9000, 0, 1), (None, 0, 1), (1000, 1, 2)]
+)
 async def test_shrinking_never_grows_and_retries_once(skein, start_proxy, max_ctx, patches, sends):
     error = {"type": "context_too_large", "max_ctx": max_ctx, "requested_ctx": 2048}
     skein.hooks[CHAT] = answering(413, {"error": error})
     assert (await start_proxy(skein, shrink_backend_ctx=True).chat()).json == {"error": error}
-    assert ([call.method for call in skein.calls].count("PATCH"), len(skein.sends)) == (patches, sends)
+    assert ([call.method for call in skein.calls].count("PATCH"), len(skein.sends)) == (
+        patches,
+        sends,
+    )

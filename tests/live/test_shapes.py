@@ -37,9 +37,13 @@ async def test_every_shape_is_answered(proxy, http, server, shape, api, stream):
     body = request(api, SHAPES[shape], stream=stream)
     reply = (await proxy.post(api, body)).assert_answered(api)
     assert (reply.ceiling, reply.verified) == (CEILING, "true")
-    assert reply.trimmed["before"] == pytest.approx(await true_size(http, server, api, body), rel=0.1)
+    assert reply.trimmed["before"] == pytest.approx(
+        await true_size(http, server, api, body), rel=0.1
+    )
     id_ = reply.headers["X-Request-Id"]
-    (line,) = await until(lambda: [e for e in proxy.process.events() if e.get("id") == id_ and "status" in e])
+    (line,) = await until(
+        lambda: [e for e in proxy.process.events() if e.get("id") == id_ and "status" in e]
+    )
     assert reply.trimmed["after"] <= CEILING
     assert line["prompt_tokens"] <= CEILING
     assert "sends" not in line
@@ -51,7 +55,9 @@ async def test_every_shape_passes_both_meters_behind_llama_skein(skein, start_pr
     for shape, messages in SHAPES.items():
         reply = (await proxy.post(api, request(api, messages))).assert_answered(api)
         usage = reply.json["usage"]
-        read = usage.get("prompt_tokens") or usage["input_tokens"] + usage.get("cache_read_input_tokens", 0)
+        read = usage.get("prompt_tokens") or usage["input_tokens"] + usage.get(
+            "cache_read_input_tokens", 0
+        )
         assert reply.trimmed, shape
         assert read <= CEILING, shape
         assert guard_tokens(skein.sends[-1].body) <= 1628, shape
@@ -84,11 +90,17 @@ async def test_a_string_input_keeps_its_head_and_its_closing_instruction(tap, st
 
 
 async def test_plain_curl(skein, start_proxy, proxy, tmp_path):
-    (file := tmp_path / "body.json").write_text(json.dumps(request("chat", tool_loop())), encoding="utf-8-sig")
-    code, out, _ = await run_command("-si", proxy.url + PATHS["chat"], "-d", f"@{file}", program="curl")
+    (file := tmp_path / "body.json").write_text(
+        json.dumps(request("chat", tool_loop())), encoding="utf-8-sig"
+    )
+    code, out, _ = await run_command(
+        "-si", proxy.url + PATHS["chat"], "-d", f"@{file}", program="curl"
+    )
     assert (code, "X-Skein-Trimmed: before=" in out, '"choices"' in out) == (0, True, True)
     file.write_text(json.dumps(request("chat", tool_loop(), model="other")))
-    code, out, _ = await run_command("-si", start_proxy(skein).url + PATHS["chat"], "-d", f"@{file}", program="curl")
+    code, out, _ = await run_command(
+        "-si", start_proxy(skein).url + PATHS["chat"], "-d", f"@{file}", program="curl"
+    )
     assert (code, "X-Skein-Trimmed: before=" in out, skein.loads) == (0, True, ["other"])
 
 
@@ -129,13 +141,17 @@ async def test_cached_counts_and_timings_stay_the_backends(proxy):
 
 @pytest.mark.parametrize("api", PATHS)
 async def test_a_fixed_prompt_that_cannot_fit_does_not_sound_like_an_overflow(proxy, api):
-    reply = await proxy.post(api, request(api, [{"role": "system", "content": prose(3000)}, user("hi")], stream=True))
+    reply = await proxy.post(
+        api, request(api, [{"role": "system", "content": prose(3000)}, user("hi")], stream=True)
+    )
     error = reply.json["error"]
     assert (reply.status, error["code"], reply.ceiling) == (400, "fixed_prompt_too_large", CEILING)
     assert (reply.json.get("type") == "error") == (api == "messages")
     assert f"take {error['fixed_tokens']} tokens" in error["message"]
     assert f"room for {CEILING}" in error["message"]
-    assert not any(word in reply.body.decode().lower() for word in ("context", "too long", "exceed", "maximum"))
+    assert not any(
+        word in reply.body.decode().lower() for word in ("context", "too long", "exceed", "maximum")
+    )
 
 
 async def test_tools_count_as_fixed(proxy):
@@ -144,13 +160,21 @@ async def test_tools_count_as_fixed(proxy):
 
 
 async def test_a_fixed_prompt_inside_the_reserve_is_left_to_the_backend(proxy):
-    reply = await proxy.chat([{"role": "system", "content": "7" * 1900}, user("hi")], max_tokens=500)
+    reply = await proxy.chat(
+        [{"role": "system", "content": "7" * 1900}, user("hi")], max_tokens=500
+    )
     assert not reply.assert_answered().trimmed
 
 
 async def test_anything_else_that_cannot_fit_gets_the_overflow_that_agents_know(proxy):
     reply = await proxy.chat([{"role": "system", "content": "7" * 1770}, user(prose(3000))])
     error = reply.json["error"]
-    assert (reply.status, error["type"], error["code"]) == (400, "invalid_request_error", "context_length_exceeded")
-    assert error["message"].startswith(f"prompt is too long: {error['n_prompt_tokens']} tokens > {CEILING} maximum.")
+    assert (reply.status, error["type"], error["code"]) == (
+        400,
+        "invalid_request_error",
+        "context_length_exceeded",
+    )
+    assert error["message"].startswith(
+        f"prompt is too long: {error['n_prompt_tokens']} tokens > {CEILING} maximum."
+    )
     assert error["n_ctx"] == 2048

@@ -3,10 +3,10 @@ import json
 import pytest
 import structlog
 
-from proxy import tidier
-from proxy.app import Proxy
-from proxy.fit.memory import Memory
-from proxy.settings import Settings
+from skein_proxy import tidier
+from skein_proxy.app import Proxy
+from skein_proxy.fit.memory import Memory
+from skein_proxy.settings import Settings
 from tests.support.client import Client, until
 from tests.support.conversations import request, tool_loop
 from tests.support.doubles import answering
@@ -23,9 +23,13 @@ async def test_tidying_forgets_nothing(http, tap, aiohttp_raw_server, monkeypatc
         monkeypatch.setattr(tidier, "_WORTH_TIDYING", 0 if tidied else 1 << 40)
         proxy = Proxy(Settings(backend=tap.url), structlog.wrap_logger(structlog.ReturnLogger()))
         services, first = proxy.services, proxy.services.skimmer
-        client = Client(http, str((await aiohttp_raw_server(proxy.handle)).make_url("")).rstrip("/"))
+        client = Client(
+            http, str((await aiohttp_raw_server(proxy.handle)).make_url("")).rstrip("/")
+        )
         try:
-            await client.post("chat", request("chat", tool_loop(40, 120)), {"X-Request-Id": "before-tidying"})
+            await client.post(
+                "chat", request("chat", tool_loop(40, 120)), {"X-Request-Id": "before-tidying"}
+            )
             await until(lambda: (services.skimmer is not first) == tidied)  # noqa: B023
             body = json.dumps(request("chat", tool_loop(41, 120))).encode()
             assert services.skimmer.peek(body).skipped.hashes

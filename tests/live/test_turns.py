@@ -7,7 +7,17 @@ import pytest
 from aiohttp import web
 
 from tests.support.client import PATHS, Client
-from tests.support.conversations import SHAPES, assistant, opening, plain_chat, prose, request, steps, tool_loop, user
+from tests.support.conversations import (
+    SHAPES,
+    assistant,
+    opening,
+    plain_chat,
+    prose,
+    request,
+    steps,
+    tool_loop,
+    user,
+)
 from tests.support.doubles import Front, Skein, answering
 from tests.support.servers import start_tiny
 
@@ -22,9 +32,13 @@ async def sized(client, api, messages, tokens):
     return padded(9000 - refusal.json["error"]["n_prompt_tokens"] + tokens)
 
 
-@pytest.mark.parametrize("history", [[user("")], tool_loop(4), plain_chat(30, 10)], ids=["one", "tools", "chat"])
+@pytest.mark.parametrize(
+    "history", [[user("")], tool_loop(4), plain_chat(30, 10)], ids=["one", "tools", "chat"]
+)
 @pytest.mark.parametrize("api", PATHS)
-async def test_a_prompt_that_only_just_fits_leaves_room_for_the_reply(http, server, tap, start_proxy, api, history):
+async def test_a_prompt_that_only_just_fits_leaves_room_for_the_reply(
+    http, server, tap, start_proxy, api, history
+):
     messages = await sized(Client(http, server.url), api, history, 2048 - 16)
     proxy = start_proxy(tap)
     small = request(api, messages, cap=4)
@@ -39,16 +53,22 @@ async def test_the_reply_then_gets_all_its_tokens(http, own_server, start_proxy)
     messages = await sized(direct, "chat", [user("")], 4096 - 16)
     body = request("chat", messages, cap=300, ignore_eos=True)
     assert (await direct.post("chat", body)).json["usage"]["completion_tokens"] == 16
-    assert (await start_proxy(own_server).post("chat", body)).json["usage"]["completion_tokens"] == 300
+    assert (await start_proxy(own_server).post("chat", body)).json["usage"][
+        "completion_tokens"
+    ] == 300
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", PATHS)
-async def test_a_growing_conversation_is_never_refused_and_counts_only_new_text(tap, start_proxy, api, stream):
+async def test_a_growing_conversation_is_never_refused_and_counts_only_new_text(
+    tap, start_proxy, api, stream
+):
     proxy, costs, cuts = start_proxy(tap), [], []
     for turn in range(1, 61):
         tap.calls.clear()
-        reply = (await proxy.post(api, request(api, tool_loop(turn, 80), stream=stream))).assert_answered(api)
+        reply = (
+            await proxy.post(api, request(api, tool_loop(turn, 80), stream=stream))
+        ).assert_answered(api)
         assert len(tap.sends) == 1
         tokenized = sum(len(call.body) for call in tap.calls if call.path == "/tokenize")
         costs.append((len(tap.extras), tokenized))
@@ -84,13 +104,19 @@ async def test_the_same_request_is_the_same_bytes_whatever_came_before(tap, star
         assert tap.sends[-1].body == sent[turn]
 
 
-async def test_a_template_that_inflates_results_still_leaves_the_reserve(own_server, start_proxy, tmp_path):
+async def test_a_template_that_inflates_results_still_leaves_the_reserve(
+    own_server, start_proxy, tmp_path
+):
     (template := tmp_path / "escaping.jinja").write_text(
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | tojson }}<|im_end|>\n{% endfor %}"
     )
     proxy = start_proxy(start_tiny(2048, server=own_server, template=template), usage="backend")
     for turn in range(5, 25):
-        turns = [message for n in range(turn) for message in (assistant('"\n' * 60 + str(n)), user("Go on."))]
+        turns = [
+            message
+            for n in range(turn)
+            for message in (assistant('"\n' * 60 + str(n)), user("Go on."))
+        ]
         reply = await proxy.chat([user("Quote."), *turns], max_tokens=300)
         assert reply.assert_answered().json["usage"]["prompt_tokens"] <= 2048 - 256
 
@@ -133,9 +159,13 @@ async def test_without_a_tokenizer_estimates_are_corrected_from_refusals(tap, st
     proxy = start_proxy(tap)
     for shape, messages in SHAPES.items():
         tap.calls.clear()
-        assert (await proxy.post("chat", request("chat", messages))).assert_answered().trimmed, shape
+        assert (await proxy.post("chat", request("chat", messages))).assert_answered().trimmed, (
+            shape
+        )
         assert len(tap.sends) <= 3
-    reply = await proxy.chat([{"role": "system", "content": " ".join("abcdefgh" * 400)}, user("hi")])
+    reply = await proxy.chat(
+        [{"role": "system", "content": " ".join("abcdefgh" * 400)}, user("hi")]
+    )
     assert reply.json["error"]["code"] == "fixed_prompt_too_large"
     await proxy.chat(plain_chat(40, 50))
     tap.calls.clear()
@@ -162,6 +192,8 @@ async def test_a_model_with_no_llama_cpp_routes_is_trimmed_to_the_guard(serve, s
         return web.Response(status=404)
 
     mlx = await serve(Skein(server.url, ctx=2048, max_safe_ctx=1000))
-    mlx.hooks = {f"/upstream/tiny/{route}": missing for route in ("props", "tokenize", "apply-template")}
+    mlx.hooks = {
+        f"/upstream/tiny/{route}": missing for route in ("props", "tokenize", "apply-template")
+    }
     reply = (await start_proxy(mlx).chat(plain_chat(40, 50))).assert_answered()
     assert (reply.ceiling, bool(reply.trimmed), len(mlx.sends)) == (1000, True, 1)

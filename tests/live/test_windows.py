@@ -15,7 +15,9 @@ KEY = {"Authorization": "Bearer sesame"}
 
 async def listed(client, **options):
     data = (await client.get("/v1/models", **options)).json["data"]
-    return {model["id"]: (model.get("context_length"), model.get("context_verified")) for model in data}
+    return {
+        model["id"]: (model.get("context_length"), model.get("context_verified")) for model in data
+    }
 
 
 async def shows(proxy, ceiling, **fields):
@@ -36,11 +38,24 @@ async def test_the_model_list_gains_the_ceiling_and_keeps_the_rest(http, server,
     for path in ("/v1/models", "/models"):
         ours = (await start_proxy(server).get(path)).json
         entry = direct["data"][0] | {"created": ours["data"][0]["created"]}
-        assert ours == direct | {"data": [entry | {"context_length": 1792, "context_verified": True}]}
+        assert ours == direct | {
+            "data": [entry | {"context_length": 1792, "context_verified": True}]
+        }
 
 
-async def test_an_older_build_is_asked_for_props_and_its_training_length_is_ignored(tap, start_proxy):
-    old = {"data": [{"id": "tiny", "owned_by": "llamacpp", "context_length": 99999, "meta": {"n_ctx_train": 99999}}]}
+async def test_an_older_build_is_asked_for_props_and_its_training_length_is_ignored(
+    tap, start_proxy
+):
+    old = {
+        "data": [
+            {
+                "id": "tiny",
+                "owned_by": "llamacpp",
+                "context_length": 99999,
+                "meta": {"n_ctx_train": 99999},
+            }
+        ]
+    }
     tap.hooks["/v1/models"] = answering(body=old)
     assert await shows(start_proxy(tap), 1792)
     tap.hooks["/props"] = answering(body={"default_generation_settings": {"n_ctx": 0}})
@@ -85,14 +100,19 @@ async def test_router_mode(own_server, serve, start_proxy, http, tmp_path):
     (preset := tmp_path / "models.ini").write_text(
         f"[small]\nmodel = {model}\nctx-size = 2048\nalias = nick\n[org/big:q4]\nmodel = {model}\nctx-size = 4096\n"
     )
-    tap = await serve(Front(own_server.start("--models-preset", preset, "--parallel", 1, "--threads", 1).url))
+    tap = await serve(
+        Front(own_server.start("--models-preset", preset, "--parallel", 1, "--threads", 1).url)
+    )
     proxy = start_proxy(tap)
 
     async def loaded():
         data = (await Client(http, own_server.url).get("/v1/models")).json["data"]
         return [model["id"] for model in data if model["status"]["value"] != "unloaded"]
 
-    assert (await listed(proxy)).items() >= {"small": (None, None), "org/big:q4": (None, None)}.items()
+    assert (await listed(proxy)).items() >= {
+        "small": (None, None),
+        "org/big:q4": (None, None),
+    }.items()
     await proxy.post("/_proxy/refresh", b"")
     await proxy.post("/_proxy/explain", {"model": "small", "messages": tool_loop()})
     assert await loaded() == []
@@ -118,7 +138,9 @@ async def test_a_relaunch_heals_in_both_directions(own_server, start_proxy):
     assert changes == ["window unknown -> 2048", "window 2048 -> 16384", "window 16384 -> 1024"]
 
 
-async def test_the_proxy_starts_first_and_a_failed_connection_arms_the_look_ups(own_server, start_proxy):
+async def test_the_proxy_starts_first_and_a_failed_connection_arms_the_look_ups(
+    own_server, start_proxy
+):
     proxy = start_proxy(own_server)
     for window in (2048, 4096):
         reply = await proxy.chat()
@@ -147,8 +169,12 @@ async def test_a_reply_cut_off_almost_empty_arms_the_look_ups(own_server, start_
     assert (reply.ceiling, reply.json["usage"]["completion_tokens"]) == (1792, 100)
 
 
-async def test_a_hanging_fit_report_never_lets_the_configured_size_through(own_server, serve, start_proxy):
-    skein = await serve(Skein(start_tiny(90112, server=own_server).url, ctx=90112, max_safe_ctx=74711))
+async def test_a_hanging_fit_report_never_lets_the_configured_size_through(
+    own_server, serve, start_proxy
+):
+    skein = await serve(
+        Skein(start_tiny(90112, server=own_server).url, ctx=90112, max_safe_ctx=74711)
+    )
     skein.fit_open.clear()
     proxy = start_proxy(skein, lookup_seconds=0.5)
     seen = []
@@ -179,9 +205,13 @@ async def test_a_max_safe_ctx_above_the_real_window_gives_way(serve, server, sta
     assert await shows(proxy, 1792)
 
 
-@pytest.mark.parametrize("front", [lambda url: Swap(url), lambda url: Skein(url, 2048, 1900)], ids=["swap", "skein"])
+@pytest.mark.parametrize(
+    "front", [lambda url: Swap(url), lambda url: Skein(url, 2048, 1900)], ids=["swap", "skein"]
+)
 @pytest.mark.parametrize(("name", "real"), [("tiny-alias", "tiny"), ("org/tiny:q4", "org/tiny:q4")])
-async def test_a_front_end_loads_only_what_was_asked_for(serve, server, start_proxy, front, name, real):
+async def test_a_front_end_loads_only_what_was_asked_for(
+    serve, server, start_proxy, front, name, real
+):
     double = await serve(front(server.url))
     proxy = start_proxy(double)
     await listed(proxy)

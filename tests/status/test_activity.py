@@ -1,6 +1,6 @@
 import structlog
 
-from proxy.status.activity import Activity, Record
+from skein_proxy.status.activity import Activity, Record
 from tests.support.client import until
 
 
@@ -17,4 +17,6 @@ async def test_a_line_that_cannot_be_written_costs_no_other_line_and_no_count():
     for id_ in ("first", "second", "third"):
         activity.finished(Record(id_, "GET", "/", status=200))
     assert await until(lambda: written) == ["first", "third"]
-    assert b'skein_proxy_requests_total{route="other",status="200"} 3.0' in activity.metrics.render([])
+    assert b'skein_proxy_requests_total{route="other",status="200"} 3.0' in activity.metrics.render(
+        []
+    )

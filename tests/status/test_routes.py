@@ -58,14 +58,24 @@ async def test_explain_tells_what_a_real_request_then_does(skein, start_proxy, a
         assert len(fates) == len(body.get("messages") or body["input"])
         assert all(fates.count(fate) == done[fate] for fate in ("masked", "dropped", "shortened"))
         assert told["tokens"]["after"] == pytest.approx(done["after"], rel=0.03)
-        assert api == "responses" or told["guard"]["after"] <= told["guard"]["limit"] < told["guard"]["before"]
+        assert (
+            api == "responses"
+            or told["guard"]["after"] <= told["guard"]["limit"] < told["guard"]["before"]
+        )
 
 
 async def test_explain_for_what_fits_and_what_cannot(server, start_proxy):
     proxy = start_proxy(server)
     told = (await proxy.post("/_proxy/explain", {"messages": [user("hi")]})).json
-    assert (told["outcome"], told["messages"]) == ("forwarded", [{"index": 0, "role": "user", "fate": "kept"}])
-    told = (await proxy.post("/_proxy/explain", {"messages": [{"role": "system", "content": prose(3000)}]})).json
+    assert (told["outcome"], told["messages"]) == (
+        "forwarded",
+        [{"index": 0, "role": "user", "fate": "kept"}],
+    )
+    told = (
+        await proxy.post(
+            "/_proxy/explain", {"messages": [{"role": "system", "content": prose(3000)}]}
+        )
+    ).json
     assert (told["outcome"], told["error"]["code"]) == ("cannot_fit", "fixed_prompt_too_large")
 
 
@@ -75,7 +85,11 @@ async def test_metrics(skein, start_proxy):
     trimmed = (await proxy.chat(prose(700))).trimmed
     await proxy.chat([{"role": "system", "content": prose(3000)}, user("hi")])
     families = text_string_to_metric_families((await proxy.get("/_proxy/metrics")).body.decode())
-    values = {(s.name.removeprefix("skein_proxy_"), *s.labels.values()): s.value for f in families for s in f.samples}
+    values = {
+        (s.name.removeprefix("skein_proxy_"), *s.labels.values()): s.value
+        for f in families
+        for s in f.samples
+    }
     expected = {
         ("requests_total", "chat", "200"): 1,
         ("requests_total", "chat", "400"): 1,
@@ -97,13 +111,21 @@ async def test_neither_keys_nor_prompts_are_shown_anywhere(skein, start_proxy, l
     proxy = start_proxy(skein, log_level="debug", log_format=log_format)
     key = {"Authorization": "Bearer SECRET-KEY", "X-Api-Key": "SECRET-KEY"}
     for words in (1, 3000):
-        for messages in ([user("SECRET-PROMPT " * words)], [{"role": "system", "content": "SECRET-PROMPT " * words}]):
+        for messages in (
+            [user("SECRET-PROMPT " * words)],
+            [{"role": "system", "content": "SECRET-PROMPT " * words}],
+        ):
             for headers in (key, {"Authorization": "Bearer SECRET-WRONG"}):
-                await proxy.post(PATHS["chat"] + "?key=SECRET-QUERY", request("chat", messages), headers)
+                await proxy.post(
+                    PATHS["chat"] + "?key=SECRET-QUERY", request("chat", messages), headers
+                )
     await proxy.post("chat", b'{"messages": SECRET-PROMPT', key)
     await proxy.chat(model=HOSTILE + "\nforged line", headers=key)
     await run_command("-s", proxy.url, "-H", "Authorization: SECRET-KEY\x01", program="curl")
-    pages = [(await proxy.get(f"/_proxy/{path}")).body.decode() for path in ("", "metrics", "windows", "health")]
+    pages = [
+        (await proxy.get(f"/_proxy/{path}")).body.decode()
+        for path in ("", "metrics", "windows", "health")
+    ]
     log = proxy.process.log_text()
     assert "trimmed" in log
     assert not any("SECRET" in text for text in [log, *pages])
@@ -112,8 +134,14 @@ async def test_neither_keys_nor_prompts_are_shown_anywhere(skein, start_proxy, l
 
 
 async def test_the_page_in_chromium(serve, server, start_proxy, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("install Chromium to test the status page")
+    if not (
+        browser := shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    ):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "install Chromium to test the status page"
+        )
     skein = await serve(Skein(server.url, 2048, 1628, models=("tiny", HOSTILE[:-4])))
     proxy = start_proxy(skein)
     for turn in (1, 30):
@@ -127,7 +155,11 @@ async def test_the_page_in_chromium(serve, server, start_proxy, tmp_path):
     _, dom, _ = await run_command(*flags.split(), *options, program=browser)
     assert "<title>skein-proxy</title>" in dom
     assert ("&lt;img src=x" in dom, "<img" in dom) == (True, False)
-    assert (dom.count('<rect class="sent"'), dom.count('<rect class="cut"'), "1,628" in dom) == (2, 1, True)
+    assert (dom.count('<rect class="sent"'), dom.count('<rect class="cut"'), "1,628" in dom) == (
+        2,
+        1,
+        True,
+    )
     assert len(re.findall("GET /_proxy/ HTTP", net_log.read_text())) >= 2, "it refreshes itself"
     assert '<p id="stale" class="bad" hidden' in dom
     assert skein.calls == []

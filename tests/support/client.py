@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from tests.support.servers import COMMAND, clean_environment
 
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
-LAST_EVENTS = {"chat": b"data: [DONE]", "messages": b"message_stop", "responses": b"response.completed"}
+LAST_EVENTS = {
+    "chat": b"data: [DONE]",
+    "messages": b"message_stop",
+    "responses": b"response.completed",
+}
 
 
 @dataclass
@@ -23,11 +27,17 @@ class Reply:
 
     @property
     def events(self):
-        return [json.loads(line[5:]) for line in self.body.splitlines() if line.startswith(b"data: {")]
+        return [
+            json.loads(line[5:]) for line in self.body.splitlines() if line.startswith(b"data: {")
+        ]
 
     @property
     def ceiling(self):
-        return int(self.headers["X-Skein-Max-Safe-Ctx"]) if "X-Skein-Max-Safe-Ctx" in self.headers else None
+        return (
+            int(self.headers["X-Skein-Max-Safe-Ctx"])
+            if "X-Skein-Max-Safe-Ctx" in self.headers
+            else None
+        )
 
     @property
     def verified(self):
@@ -35,7 +45,9 @@ class Reply:
 
     @property
     def trimmed(self):
-        pairs = [pair.split("=") for pair in self.headers.get("X-Skein-Trimmed", "").split(", ") if pair]
+        pairs = [
+            pair.split("=") for pair in self.headers.get("X-Skein-Trimmed", "").split(", ") if pair
+        ]
         return {name: int(value) for name, value in pairs}
 
     def assert_answered(self, api="chat"):
@@ -70,8 +82,12 @@ class Client:
         return await self.request("POST", PATHS.get(path, path), data=data, headers=headers)
 
     async def chat(self, messages="hi", headers=None, **fields):
-        messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-        return await self.post("chat", {"model": "tiny", "messages": messages, "max_tokens": 2, **fields}, headers)
+        messages = (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        )
+        return await self.post(
+            "chat", {"model": "tiny", "messages": messages, "max_tokens": 2, **fields}, headers
+        )
 
 
 async def until(condition, seconds=20):

@@ -7,7 +7,12 @@ import random
 SYSTEM = "You are a careful coding agent."
 TASK = "Find out why the build fails, and fix it."
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
-TOOLS = [{"type": "function", "function": {"name": "read", "description": "Read a file.", "parameters": SCHEMA}}]
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "read", "description": "Read a file.", "parameters": SCHEMA},
+    }
+]
 _WORDS = (
     "the a of and to in build file test error line value returns when after before function module "
     "reads writes because should would window server request answer small large first last every"
@@ -16,7 +21,9 @@ _WORDS = (
 
 def prose(words, seed=0):
     chosen = random.Random(seed).choices(_WORDS.split(), k=words)
-    return " ".join(word + (".\n" if number % 13 == 12 else "") for number, word in enumerate(chosen))
+    return " ".join(
+        word + (".\n" if number % 13 == 12 else "") for number, word in enumerate(chosen)
+    )
 
 
 def noise(length, seed=0):
@@ -43,14 +50,23 @@ def assistant(content):
 
 
 def image(length, seed=0):
-    return {"type": "image_url", "image_url": {"url": "data:image/png;base64," + noise(length, seed)}}
+    return {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64," + noise(length, seed)},
+    }
 
 
 def step(number, *results, arguments=None, **fields):
     ids = [f"call_{number}_{part}" for part in range(len(results))]
-    function = {"name": "read", "arguments": json.dumps(arguments or {"path": f"src/file_{number}.py"})}
+    function = {
+        "name": "read",
+        "arguments": json.dumps(arguments or {"path": f"src/file_{number}.py"}),
+    }
     calls = [{"id": id_, "type": "function", "function": function} for id_ in ids]
-    answers = [{"role": "tool", "tool_call_id": id_, "content": text} for id_, text in zip(ids, results, strict=True)]
+    answers = [
+        {"role": "tool", "tool_call_id": id_, "content": text}
+        for id_, text in zip(ids, results, strict=True)
+    ]
     return [{"role": "assistant", "content": None, "tool_calls": calls, **fields}, *answers]
 
 
@@ -59,7 +75,9 @@ def opening():
 
 
 def steps(numbers, words=200, **fields):
-    return [message for number in numbers for message in step(number, prose(words, number), **fields)]
+    return [
+        message for number in numbers for message in step(number, prose(words, number), **fields)
+    ]
 
 
 def tool_loop(count=30, words=200):
@@ -72,7 +90,10 @@ def plain_chat(count, words):
 
 
 def _parts(text):
-    return [{"type": "text", "text": text[: len(text) // 2]}, {"type": "text", "text": text[len(text) // 2 :]}]
+    return [
+        {"type": "text", "text": text[: len(text) // 2]},
+        {"type": "text", "text": text[len(text) // 2 :]},
+    ]
 
 
 def _changing(size):
@@ -82,17 +103,28 @@ def _changing(size):
 # Each is several times a window of 2048.
 SHAPES = {
     "tool loop": tool_loop(),
-    "parallel calls": opening() + [m for n in range(10) for m in step(n, *(prose(150, n + k) for k in range(4)))],
+    "parallel calls": opening()
+    + [m for n in range(10) for m in step(n, *(prose(150, n + k) for k in range(4)))],
     "reasoning": opening() + steps(range(30), reasoning_content=prose(80), content="Reading."),
-    "content parts": [user(_parts(TASK))] + [m for n in range(30) for m in step(n, _parts(prose(200, n)))],
+    "content parts": [user(_parts(TASK))]
+    + [m for n in range(30) for m in step(n, _parts(prose(200, n)))],
     "tiny turns": plain_chat(500, 1),
     "huge newest result": tool_loop(3) + step(9, prose(9000)),
-    "huge old arguments": opening() + step(9, "ok", arguments={"path": prose(9000)}) + steps(range(2)),
-    "huge newest arguments": tool_loop(2) + step(9, "ok", arguments={"path": "a.py", "text": prose(9000)}),
+    "huge old arguments": opening()
+    + step(9, "ok", arguments={"path": prose(9000)})
+    + steps(range(2)),
+    "huge newest arguments": tool_loop(2)
+    + step(9, "ok", arguments={"path": "a.py", "text": prose(9000)}),
     "huge list of arguments": tool_loop(2) + step(9, "ok", arguments={"lines": list(range(3000))}),
     "one giant message": [user(prose(9000) + "Summarise the above.")],
-    "second task": [*tool_loop(12), assistant("Fixed."), user("Now add a test."), *steps(range(20, 40))],
-    "changing density": opening() + [m for n, text in enumerate(_changing(400)) for m in step(n, text)],
+    "second task": [
+        *tool_loop(12),
+        assistant("Fixed."),
+        user("Now add a test."),
+        *steps(range(20, 40)),
+    ],
+    "changing density": opening()
+    + [m for n, text in enumerate(_changing(400)) for m in step(n, text)],
     "changing density in one text": [user("\n".join(_changing(500)))],
     **{f"giant {name}": [user(make(6000, 1))] for name, make in DENSITIES.items()},
 }
@@ -101,7 +133,12 @@ SHAPES = {
 def request(api, messages, cap=2, **fields):
     tools = any(message.get("tool_calls") for message in messages)
     body = {"chat": _chat, "messages": _anthropic, "responses": _responses}[api](messages, tools)
-    return {"model": "tiny", **body, "max_output_tokens" if api == "responses" else "max_tokens": cap, **fields}
+    return {
+        "model": "tiny",
+        **body,
+        "max_output_tokens" if api == "responses" else "max_tokens": cap,
+        **fields,
+    }
 
 
 def _chat(messages, tools):
@@ -110,14 +147,22 @@ def _chat(messages, tools):
 
 def _blocks(content, text_type, as_image):
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
-    return [{**p, "type": text_type} if p["type"] == "text" else as_image(p["image_url"]["url"]) for p in parts]
+    return [
+        {**p, "type": text_type} if p["type"] == "text" else as_image(p["image_url"]["url"])
+        for p in parts
+    ]
 
 
 def _anthropic(messages, tools):
     def picture(url):
-        return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": url.split(",")[1]}}
+        return {
+            "type": "image",
+            "source": {"type": "base64", "media_type": "image/png", "data": url.split(",")[1]},
+        }
 
-    body = {"messages": []} | ({"tools": [{"name": "read", "input_schema": SCHEMA}]} if tools else {})
+    body = {"messages": []} | (
+        {"tools": [{"name": "read", "input_schema": SCHEMA}]} if tools else {}
+    )
     previous = None
     for message in messages:
         role, content = message["role"], message["content"]
@@ -137,7 +182,9 @@ def _anthropic(messages, tools):
                 blocks.insert(0, {"type": "thinking", "thinking": thought, "signature": ""})
             for call in message.get("tool_calls", []):
                 arguments = json.loads(call["function"]["arguments"])
-                blocks.append({"type": "tool_use", "id": call["id"], "name": "read", "input": arguments})
+                blocks.append(
+                    {"type": "tool_use", "id": call["id"], "name": "read", "input": arguments}
+                )
             body["messages"].append({"role": role, "content": blocks})
         previous = role
     body["messages"][-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
@@ -148,7 +195,9 @@ def _responses(messages, tools):
     def picture(url):
         return {"type": "input_image", "image_url": url}
 
-    body = {"input": []} | ({"tools": [{"type": "function", "name": "read", "parameters": SCHEMA}]} if tools else {})
+    body = {"input": []} | (
+        {"tools": [{"type": "function", "name": "read", "parameters": SCHEMA}]} if tools else {}
+    )
     for message in messages:
         role, content, items = message["role"], message["content"], body["input"]
         parts = _blocks(content, "output_text" if role == "assistant" else "input_text", picture)
@@ -156,7 +205,13 @@ def _responses(messages, tools):
             body["instructions"] = content
         elif role == "tool":
             output = content if isinstance(content, str) else parts
-            items.append({"type": "function_call_output", "call_id": message["tool_call_id"], "output": output})
+            items.append(
+                {
+                    "type": "function_call_output",
+                    "call_id": message["tool_call_id"],
+                    "output": output,
+                }
+            )
         else:
             if thought := message.get("reasoning_content"):
                 thinking = [{"type": "reasoning_text", "text": thought}]

@@ -39,7 +39,11 @@ class Recorder:
 
     def app(self):
         async def record(request):
-            self.calls.append(call := Call(request.method, request.raw_path, request.headers, await request.read()))
+            self.calls.append(
+                call := Call(
+                    request.method, request.raw_path, request.headers, await request.read()
+                )
+            )
             return await self.handle(request, call)
 
         app = web.Application(client_max_size=1 << 28)
@@ -65,7 +69,9 @@ class Front(Recorder):
         self.hooks = {}
 
     async def handle(self, request, call):
-        if (hook := self.hooks.get(request.path)) and (response := await hook(request, call)) is not None:
+        if (hook := self.hooks.get(request.path)) and (
+            response := await hook(request, call)
+        ) is not None:
             return response
         return await self.route(request, call)
 
@@ -76,15 +82,23 @@ class Front(Recorder):
         return status
 
     async def forward(self, request, path, body, stream=None):
-        headers = {name: request.headers[name] for name in ("Authorization", "X-Api-Key") if name in request.headers}
+        headers = {
+            name: request.headers[name]
+            for name in ("Authorization", "X-Api-Key")
+            if name in request.headers
+        }
         async with (
             aiohttp.ClientSession() as session,
-            session.request(request.method, self.upstream + path, data=body, headers=headers) as reply,
+            session.request(
+                request.method, self.upstream + path, data=body, headers=headers
+            ) as reply,
         ):
             kept = {"Content-Type": reply.headers["Content-Type"]}
             if stream is None and reply.content_type != "text/event-stream":
                 answer = await reply.read()
-                return web.Response(status=self.status_for(reply.status, answer), body=answer, headers=kept)
+                return web.Response(
+                    status=self.status_for(reply.status, answer), body=answer, headers=kept
+                )
             if stream is None:
                 await (stream := web.StreamResponse(headers=kept)).prepare(request)
             async for chunk in reply.content.iter_any():
@@ -118,7 +132,10 @@ class Swap(Front):
             self.loads.append(model)
 
     def listed(self, model):
-        meta = {"llamaswap": {"type": "model"} | ({"aliases": ["tiny-alias"]} if model == "tiny" else {})}
+        meta = {
+            "llamaswap": {"type": "model"}
+            | ({"aliases": ["tiny-alias"]} if model == "tiny" else {})
+        }
         return {"meta": meta, "status": {"value": "loaded" if model == self.loaded else "unloaded"}}
 
     async def route(self, request, call):
@@ -128,7 +145,9 @@ class Swap(Front):
             data = [{"id": model, **common, **self.listed(model)} for model in self.models]
             return web.json_response({"data": data, "object": "list"})
         if path == "/running":
-            return web.json_response({"running": [{"model": self.loaded, "state": "ready"}] if self.loaded else []})
+            return web.json_response(
+                {"running": [{"model": self.loaded, "state": "ready"}] if self.loaded else []}
+            )
         for model in self.models:
             if path.startswith(prefix := f"/upstream/{model}/"):
                 self.load(model)
@@ -149,7 +168,9 @@ class Swap(Front):
             return refusal
         stream = None
         if self.loaded != model and self.loading_seconds is not None and call.json.get("stream"):
-            await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+            await (
+                stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            ).prepare(request)
             for text in ("━━━━━", "\n", "llama"):
                 event = {"choices": [{"delta": {"reasoning_content": text}}], **dict(self.marker)}
                 await stream.write(b"data: %b\n\n" % msgspec.json.encode(event))
@@ -187,11 +208,21 @@ class Skein(Swap):
         self.fit_open.set()
 
     def listed(self, model):
-        state = {"loaded": model == self.loaded, "state": "ready" if model == self.loaded else "stopped"}
-        return {"context_length": self.ctx, **state} | ({"default": True} if model == self.models[0] else {})
+        state = {
+            "loaded": model == self.loaded,
+            "state": "ready" if model == self.loaded else "stopped",
+        }
+        return {"context_length": self.ctx, **state} | (
+            {"default": True} if model == self.models[0] else {}
+        )
 
     def fit(self, model):
-        return {"backend": "llamacpp", "configured_ctx": self.ctx, "max_safe_ctx": self.max_safe_ctx, "model": model}
+        return {
+            "backend": "llamacpp",
+            "configured_ctx": self.ctx,
+            "max_safe_ctx": self.max_safe_ctx,
+            "model": model,
+        }
 
     def status_for(self, status, body):
         return 413 if status == 400 and b"exceed_context_size_error" in body else status
@@ -204,8 +235,14 @@ class Skein(Swap):
             if request.path == "/api/fit":
                 return web.json_response({"models": [self.fit(model) for model in self.models]})
             model = self.real_id(request.path.removeprefix("/api/fit/"))
-            return web.json_response(self.fit(model)) if model else front_error(404, "model not found")
-        if request.method == "PATCH" and (model := call.path.removeprefix("/api/models/config/")) and "/" not in model:
+            return (
+                web.json_response(self.fit(model)) if model else front_error(404, "model not found")
+            )
+        if (
+            request.method == "PATCH"
+            and (model := call.path.removeprefix("/api/models/config/"))
+            and "/" not in model
+        ):
             self.loaded = None
             asyncio.get_running_loop().call_later(0.4, setattr, self, "ctx", call.json["ctx_size"])
             return web.json_response({"id": model, "status": "updated"}, status=202)
@@ -217,11 +254,21 @@ class Skein(Swap):
                 f'prompt (~{tokens} tokens) exceeds the safe context for model "{model}" on this host '
                 f"(max_safe_ctx {self.guard}); trim the prompt and retry"
             )
-            error = {"message": message, "type": self.error_type, "code": "prompt_over_max_safe_ctx"}
-            return web.json_response({"error": error}, status=413, headers={self.header: str(self.guard)})
+            error = {
+                "message": message,
+                "type": self.error_type,
+                "code": "prompt_over_max_safe_ctx",
+            }
+            return web.json_response(
+                {"error": error}, status=413, headers={self.header: str(self.guard)}
+            )
         if self.loads_up_to and self.ctx > self.loads_up_to:
             # Not recorded: only llama-skein's legacy binary sends it.
-            error = {"type": "context_too_large", "max_ctx": self.loads_up_to, "requested_ctx": self.ctx}
+            error = {
+                "type": "context_too_large",
+                "max_ctx": self.loads_up_to,
+                "requested_ctx": self.ctx,
+            }
             return web.json_response({"error": error}, status=413)
         return None
 
@@ -231,7 +278,9 @@ def answering(status=200, body=b"{}", content_type="application/json", headers=N
 
     async def answer(request, call):
         payload = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return web.Response(status=status, body=payload, headers={"Content-Type": content_type, **(headers or {})})
+        return web.Response(
+            status=status, body=payload, headers={"Content-Type": content_type, **(headers or {})}
+        )
 
     return answer
 
@@ -240,7 +289,9 @@ def streaming(*writes, pause=0.0, cut=False):
     """A hook or handler that streams these writes, and then ends or is cut off."""
 
     async def answer(request, call):
-        await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+        await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(
+            request
+        )
         for write in writes:
             await stream.write(write)
             await asyncio.sleep(pause)

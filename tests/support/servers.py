@@ -17,13 +17,25 @@ COMMAND = os.environ.get("SKEIN_TEST_COMMAND") or str(Path(sys.executable).with_
 
 
 def clean_environment(**extra):
-    return {name: value for name, value in os.environ.items() if not name.startswith("SKEIN_PROXY_")} | extra
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith("SKEIN_PROXY_")
+    } | extra
 
 
 def start_tiny(window, *flags, server=None, template=STRICT):
     flags += ("--chat-template-file", template) if template else ()
     return (server or llama.LlamaServer()).start(
-        "--model", llama.model("tiny"), "--alias", "tiny", "--ctx-size", window, "--parallel", 1, "--threads", 1, *flags
+        "--model",
+        llama.model("tiny"),
+        "--alias",
+        "tiny",
+        "--ctx-size",
+        window,
+        "--parallel",
+        1,
+        "--threads",
+        1,
+        *flags,
     )
 
 
@@ -43,7 +55,11 @@ class ProxyProcess:
                 cwd=self._folder.name,
             )
         deadline = time.monotonic() + 60
-        while "\n" not in self.log_text() and self.process.poll() is None and time.monotonic() < deadline:
+        while (
+            "\n" not in self.log_text()
+            and self.process.poll() is None
+            and time.monotonic() < deadline
+        ):
             time.sleep(0.01)
         assert "listening" in self.log_text(), self.log_text()
         self.url = "http://" + self.log_text().split("http://")[1].split('"')[0].split("'")[0]

@@ -8,14 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.apis import CHAT, MESSAGES, RESPONSES
-from proxy.apis.document import Document
-from proxy.trim import markers
-from proxy.trim.plan import plan
-from proxy.trim.report import CannotFit, Fate, Obstacle
-from proxy.trim.size import UNLIMITED, Costs, Size, Template, slices
+from skein_proxy.apis import CHAT, MESSAGES, RESPONSES
+from skein_proxy.apis.document import Document
+from skein_proxy.trim import markers
+from skein_proxy.trim.plan import plan
+from skein_proxy.trim.report import CannotFit, Fate, Obstacle
+from skein_proxy.trim.size import UNLIMITED, Costs, Size, Template, slices
 from tests.support import conversations as make
-from tests.support.conversations import assistant, opening, plain_chat, prose, step, steps, tool_loop, user
+from tests.support.conversations import (
+    assistant,
+    opening,
+    plain_chat,
+    prose,
+    step,
+    steps,
+    tool_loop,
+    user,
+)
 from tests.support.doubles import guard_tokens
 
 APIS = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES}
@@ -28,7 +37,10 @@ def tokens(text):
 
 def read(api, body, template=None):
     document = Document(APIS[api], json.dumps(body).encode(), guarded=APIS[api].guarded)
-    counts = {text: list(map(tokens, slices(text))) for text in markers.texts_to_count(document.conversation)}
+    counts = {
+        text: list(map(tokens, slices(text)))
+        for text in markers.texts_to_count(document.conversation)
+    }
     return document, Costs(template or Template(), counts, image=100)
 
 
@@ -63,7 +75,9 @@ def histories(draw):
         if kind != "chat":
             extra = draw(st.fixed_dictionaries({}, optional={"reasoning_content": texts}))
             arguments = {"text": prose(draw(st.sampled_from([1, 1, 900])))}
-            messages += step(number, *draw(st.lists(texts, min_size=1, max_size=3)), arguments=arguments, **extra)
+            messages += step(
+                number, *draw(st.lists(texts, min_size=1, max_size=3)), arguments=arguments, **extra
+            )
         if kind != "tools":
             messages.append(user(draw(asked)))
     return messages
@@ -93,15 +107,22 @@ def test_calls_pair_up_with_valid_arguments(messages, limit, api):
             continue
         assert not waiting
         waiting = [call["id"] for call in message.get("tool_calls", [])]
-        assert all(json.loads(call["function"]["arguments"]).keys() for call in message.get("tool_calls", []))
+        assert all(
+            json.loads(call["function"]["arguments"]).keys()
+            for call in message.get("tool_calls", [])
+        )
     assert not waiting
 
 
 @given(histories(), limits)
 def test_roles_alternate_and_no_system_message_is_added(messages, limit):
     after = kept(messages, *limit)
-    assert [m for m in after if m["role"] == "system"] == [m for m in messages if m["role"] == "system"]
-    turns = [m["role"] for m in after if m["role"] in ("user", "assistant") and not m.get("tool_calls")]
+    assert [m for m in after if m["role"] == "system"] == [
+        m for m in messages if m["role"] == "system"
+    ]
+    turns = [
+        m["role"] for m in after if m["role"] in ("user", "assistant") and not m.get("tool_calls")
+    ]
     assert turns == (["user", "assistant"] * len(turns))[: len(turns)]
 
 
@@ -109,7 +130,9 @@ def test_roles_alternate_and_no_system_message_is_added(messages, limit):
 def test_what_is_pinned_stays_and_every_cut_is_marked(messages, limit):
     result, body = trim(messages, *limit)
     users = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    assert Fate.DROPPED not in [result.fates.get(index) for index in (users[0], users[-1], len(messages) - 1)]
+    assert Fate.DROPPED not in [
+        result.fates.get(index) for index in (users[0], users[-1], len(messages) - 1)
+    ]
     assert bool(result.fates) == (b"removed" in body)
     assert (Fate.DROPPED in result.fates.values()) == (markers.DROPPED.strip().encode() in body)
 
@@ -134,14 +157,25 @@ def test_between_cuts_each_prompt_starts_with_the_one_before():
 
 
 def test_the_first_reply_is_the_last_to_be_dropped():
-    messages = [*opening(), assistant("Summary. " + prose(100)), user("Go on."), *plain_chat(40, 60)[2:]]
+    messages = [
+        *opening(),
+        assistant("Summary. " + prose(100)),
+        user("Go on."),
+        *plain_chat(40, 60)[2:],
+    ]
     assert kept(messages, 2000)[2:4] == messages[2:4]
     assert messages[2] not in kept(messages, 400)
 
 
 def test_an_agents_remark_after_a_result_does_not_unpin_the_request():
     request = [assistant("Done."), user("Now the second task.")]
-    messages = [*plain_chat(3, 50), *request, *steps(range(5)), user("Reminder."), *steps(range(5, 90))]
+    messages = [
+        *plain_chat(3, 50),
+        *request,
+        *steps(range(5)),
+        user("Reminder."),
+        *steps(range(5, 90)),
+    ]
     assert request[1] in kept(messages, 1500)
 
 
@@ -168,12 +202,22 @@ def test_a_large_task_stays_whole_while_masking_is_enough():
 
 
 def test_a_newer_image_displaces_the_tasks_image_before_any_turn_is_dropped():
-    messages = [user([make.image(3000)]), *plain_chat(3, 5)[2:], assistant("And?"), user([make.image(3000, 1)])]
+    messages = [
+        user([make.image(3000)]),
+        *plain_chat(3, 5)[2:],
+        assistant("And?"),
+        user([make.image(3000, 1)]),
+    ]
     assert trim(messages, 5000, 5000)[0].fates == {0: Fate.MASKED}
 
 
 def test_a_tool_loop_between_a_reply_and_its_answer_can_be_dropped():
-    messages = [*opening(), assistant("I will look."), *steps(range(100)), user("Also check the docs.")]
+    messages = [
+        *opening(),
+        assistant("I will look."),
+        *steps(range(100)),
+        user("Also check the docs."),
+    ]
     after = kept(messages, 1500)
     assert (after[2], after[-1]) == (messages[2], messages[-1])
     assert len(after) < 100
@@ -181,12 +225,17 @@ def test_a_tool_loop_between_a_reply_and_its_answer_can_be_dropped():
 
 def test_reasoning_that_the_template_hides_costs_nothing():
     def fates(**reasoning):
-        loops = [[*steps(range(n, n + 3), **reasoning), assistant("Done."), user("More.")] for n in range(0, 30, 3)]
+        loops = [
+            [*steps(range(n, n + 3), **reasoning), assistant("Done."), user("More.")]
+            for n in range(0, 30, 3)
+        ]
         messages = opening() + [message for loop in loops for message in loop]
         document, costs = read("chat", {"messages": messages}, Template(shows_old_reasoning=False))
         result = plan(document.conversation, costs, Size(6000, UNLIMITED))
         after, costs = read("chat", {"messages": document.edited(result)}, costs.template)
-        assert result.size.tokens == pytest.approx(costs.of_conversation(after.conversation).tokens, abs=1)
+        assert result.size.tokens == pytest.approx(
+            costs.of_conversation(after.conversation).tokens, abs=1
+        )
         return set(result.fates.values())
 
     assert fates(reasoning_content=prose(300)) == fates() == {Fate.MASKED}

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.trim.markers import SHORTENED
-from proxy.trim.shorten import shorten_arguments, shorten_text
-from proxy.trim.size import UNLIMITED, Size, slices
+from skein_proxy.trim.markers import SHORTENED
+from skein_proxy.trim.shorten import shorten_arguments, shorten_text
+from skein_proxy.trim.size import UNLIMITED, Size, slices
 from tests.support.conversations import noise
 
 
@@ -24,14 +24,18 @@ def test_base64_goes_or_stays_whole(blob, room):
     head, tail = halves(f"see {blob} and {'word ' * 300} and {blob} end", room)
     data = blob.rpartition(",")[2]
     assert (head.startswith("see "), tail.endswith(" end")) == (True, True)
-    assert all(data in part or (data[:8] not in part and data[-8:] not in part) for part in (head, tail))
+    assert all(
+        data in part or (data[:8] not in part and data[-8:] not in part) for part in (head, tail)
+    )
 
 
 def test_digits_are_not_taken_for_base64():
     assert halves("1234567890" * 500, 200) == ["1234567890" * 10] * 2
 
 
-@pytest.mark.parametrize("character", ["e\u0301", "\U0001f469\u200d\U0001f4bb", "\U0001f44d\U0001f3fd", "\u2764\ufe0f"])
+@pytest.mark.parametrize(
+    "character", ["e\u0301", "\U0001f469\u200d\U0001f4bb", "\U0001f44d\U0001f3fd", "\u2764\ufe0f"]
+)
 @pytest.mark.parametrize("room", range(100, 108))
 def test_no_character_is_split(character, room):
     assert all(part and not part.replace(character, "") for part in halves(character * 900, room))
@@ -47,11 +51,15 @@ values = st.recursive(
 @given(st.dictionaries(st.text(max_size=8), values, min_size=1, max_size=4), st.integers(20, 2000))
 def test_arguments_stay_a_json_object(arguments, room):
     text = json.dumps(arguments)
-    assert json.loads(shorten_arguments(text, by_character(text), Size(room, UNLIMITED))).keys() <= {*arguments, "..."}
+    assert json.loads(
+        shorten_arguments(text, by_character(text), Size(room, UNLIMITED))
+    ).keys() <= {*arguments, "..."}
 
 
 def test_small_arguments_survive_beside_a_large_one():
-    text = json.dumps({"path": "src/main.py", "text": "start " + "word " * 5000 + "end", "force": True})
+    text = json.dumps(
+        {"path": "src/main.py", "text": "start " + "word " * 5000 + "end", "force": True}
+    )
     short = shorten_arguments(text, by_character(text), Size(500, UNLIMITED))
     after = json.loads(short)
     assert (after["path"], after["force"], after["text"][:5], after["text"][-3:]) == (

@@ -1,7 +1,7 @@
 import pytest
 
-from proxy.window.limits import Limits, Source
-from proxy.window.schedule import Schedule
+from skein_proxy.window.limits import Limits, Source
+from skein_proxy.window.schedule import Schedule
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,11 @@ def test_a_stopped_models_window_is_unverified_and_goes_with_its_configured_size
     limits.saw_fit(None, 0)
     limits.saw_window(8192, Source.PROPS, 0)
     limits.saw_stopped()
-    assert (limits.ceiling.value, limits.ceiling.verified, limits.confirmed_since(1)) == (7168, False, False)
+    assert (limits.ceiling.value, limits.ceiling.verified, limits.confirmed_since(1)) == (
+        7168,
+        False,
+        False,
+    )
     limits.saw_configured(16384, 1)
     assert (limits.window, limits.ceiling.value) == (None, 12288)
 

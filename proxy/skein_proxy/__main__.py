@@ -1,0 +1,3 @@
+from skein_proxy.cli import main
+
+raise SystemExit(main())

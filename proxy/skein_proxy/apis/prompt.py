@@ -1,0 +1,113 @@
+"""A quick look at a request body: enough to route and size it, without building its messages."""
+
+import codecs
+from array import array
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Raw, Struct
+
+from skein_proxy.backend import contract
+
+LOOSE_MESSAGES = (
+    4  # the last few may change by the next turn: Anthropic clients move `cache_control` about
+)
+
+_NOTHING = Raw()
+
+
+class Skipped(Struct, frozen=True):
+    """Leading messages that an earlier request held too, and so were not read again."""
+
+    hashes: "array[int]"
+    lengths: "array[int]"
+    guard_bytes: int
+
+
+class Prompt(Struct, gc=False):
+    """`Raw` values are views into the body."""
+
+    model: str
+    output_cap: int | None
+    has_messages: bool  # rather than an `input`
+    tools: Raw
+    system: Raw
+    items: Sequence[Raw]  # the messages after those skipped
+    skipped: Skipped = Skipped(array("Q"), array("Q"), 0)
+
+
+class _Request(Struct, gc=False):
+    """The fields that matter in any of the APIs."""
+
+    model: str | None = None
+    messages: list[Raw] | None = None
+    input: list[Raw] | str | None = None
+    tools: Raw = _NOTHING
+    system: Raw = _NOTHING
+    instructions: Raw = _NOTHING
+    n_predict: object = None
+    max_completion_tokens: object = None
+    max_tokens: object = None
+    max_output_tokens: object = None
+
+    @property
+    def output_cap(self) -> int | None:
+        for cap in (
+            self.max_output_tokens,
+            self.n_predict,
+            self.max_completion_tokens,
+            self.max_tokens,
+        ):
+            if cap is not None:
+                return contract.positive_int(cap)
+        return None
+
+
+class _Guarded(Struct, gc=False):
+    role: str = ""
+    content: Raw = _NOTHING
+
+
+_request = msgspec.json.Decoder(_Request)
+_guarded = msgspec.json.Decoder(_Guarded)
+_fields = msgspec.json.Decoder(dict[str, Raw])
+
+
+def peek(body: bytes) -> Prompt | None:
+    """None for a body that is not a request we understand."""
+    try:
+        request = _request.decode(body.removeprefix(codecs.BOM_UTF8))
+    except (ValueError, RecursionError):
+        return None
+    items = request.messages or request.input or ()
+    return Prompt(
+        request.model or "",
+        request.output_cap,
+        bool(request.messages),
+        request.tools,
+        request.system or request.instructions,
+        [Raw(items.encode())] if isinstance(items, str) else items,
+    )
+
+
+def fields(body: bytes) -> dict[str, Raw] | None:
+    """The top-level fields, unparsed; None for a body that is not a JSON object."""
+    try:
+        return _fields.decode(body.removeprefix(codecs.BOM_UTF8))
+    except (ValueError, RecursionError):
+        return None
+
+
+def guard_count(prompt: Prompt) -> int:
+    """The bytes that llama-skein's guard counts, escapes and spaces as they were sent."""
+    return prompt.skipped.guard_bytes + guard_count_of(prompt.items) if prompt.has_messages else 0
+
+
+def guard_count_of(messages: Sequence[Raw]) -> int:
+    try:
+        return sum(
+            contract.guard_bytes(each.role, len(each.content))
+            for each in map(_guarded.decode, messages)
+        )
+    except (ValueError, RecursionError):
+        return 0  # the guard lets through what it cannot read

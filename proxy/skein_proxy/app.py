@@ -1,0 +1,167 @@
+"""The server: wiring, dispatch and shutdown."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+from aiohttp import web
+from structlog.typing import FilteringBoundLogger
+
+from skein_proxy import __version__
+from skein_proxy.apis import CHAT
+from skein_proxy.apis.prompt import fields
+from skein_proxy.backend.client import Unreachable, credentials_in
+from skein_proxy.http import errors, headers, incoming, model_list
+from skein_proxy.http.errors import Failure
+from skein_proxy.http.exchange import Exchange
+from skein_proxy.http.incoming import Route
+from skein_proxy.http.relay import relay
+from skein_proxy.logs import describe
+from skein_proxy.services import Services
+from skein_proxy.settings import Settings
+from skein_proxy.status import routes
+from skein_proxy.status.activity import Record
+from skein_proxy.tidier import Tidier
+
+CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
+
+
+class Proxy:
+    def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
+        self._log = log
+        self.services = Services(settings, log)
+        self._status = routes.Status(self.services)
+        self._tidier = Tidier(self.services.repack)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path
+        route = incoming.generation_route(request.method, path)
+        record = Record(
+            headers.request_id(request.headers),
+            request.method,
+            path,
+            route.api.name if route else "other",
+        )
+        self._tidier.request_began()
+        try:
+            response = await self._dispatch(request, route, record)
+        except (asyncio.CancelledError, ConnectionError):
+            record.status = record.status or CLIENT_HUNG_UP
+            self.services.activity.finished(record)
+            raise asyncio.CancelledError from None
+        except Exception as error:
+            response = self._failed(error, request, route, record)
+        finally:
+            self._tidier.request_ended(request.content.total_bytes)
+        if not response.prepared:
+            response.headers[headers.REQUEST_ID] = record.id
+        record.status = response.status
+        if route or not routes.is_ours(path) or record.status >= 500:
+            self.services.activity.finished(record)
+        return response
+
+    async def _dispatch(
+        self, request: web.BaseRequest, route: Route | None, record: Record
+    ) -> web.StreamResponse:
+        path, target = record.path, incoming.target_of(request)
+        body = await incoming.read_body(request, self.services.settings.max_body_mib)
+        record.received()
+        if route:
+            return await Exchange(self.services, request, route, body, record).run(target)
+        if routes.is_ours(path):
+            return await self._status.handle(request, path, body)
+        return await self._forward(
+            request, target, body, record, request.method == "GET" and path in model_list.PATHS
+        )
+
+    async def _forward(
+        self,
+        request: web.BaseRequest,
+        target: str,
+        body: bytes,
+        record: Record,
+        is_model_list: bool,
+    ) -> web.StreamResponse:
+        backend, windows = self.services.backend, self.services.windows
+        sent = headers.for_backend(request.headers)
+        if body and incoming.lacks_json_type(sent) and fields(body) is not None:
+            sent["Content-Type"] = "application/json"
+        try:
+            reply = await backend.send(request.method, target, sent, body, decompress=is_model_list)
+        except Unreachable as cause:
+            windows.lost_backend()
+            raise errors.unreachable(backend.url, cause) from None
+        async with reply:
+            passed = headers.for_client(reply.headers)
+            passed[headers.REQUEST_ID] = record.id
+            if not is_model_list:
+                return await relay(request, reply, passed)
+            try:
+                body = await reply.read()
+            except aiohttp.ClientError:
+                raise errors.broken_reply() from None
+        if reply.status == 200:
+            body = await model_list.with_ceilings(body, windows, credentials_in(request.headers))
+        passed.pop("Content-Length", None)
+        return web.Response(status=reply.status, body=body, headers=headers.without_coding(passed))
+
+    def _failed(
+        self, error: Exception, request: web.BaseRequest, route: Route | None, record: Record
+    ) -> web.Response:
+        if not isinstance(error, Failure):
+            self._log.error("internal error", id=record.id, **describe(error))
+            if request.writer.output_size:
+                raise ConnectionError from None  # part of a reply has gone out, so all we can do is break off
+            error = Failure(
+                500,
+                "internal_error",
+                f"skein-proxy failed. Its log has the details under {record.id}.",
+            )
+        record.failure = error.code
+        response = error.response(route.api if route else CHAT)
+        # A body that was never read names no model, so only a lone model's ceiling can be given.
+        if route and (model := record.model or self.services.windows.only):
+            headers.add_ceiling(response.headers, model.limits.ceiling)
+        return response
+
+
+@asynccontextmanager
+async def running(settings: Settings, log: FilteringBoundLogger) -> AsyncIterator[int]:
+    """Serve, and yield the port. On leaving, open requests get `shutdown_seconds` to finish."""
+    proxy = Proxy(settings, log)
+    # Cancelling a handler closes its backend connection, which is what frees llama-server's slot.
+    server = web.Server(
+        proxy.handle,
+        handler_cancellation=True,
+        access_log=None,
+        max_line_size=1 << 16,
+        max_field_size=1 << 16,
+    )
+    # aiohttp waits this long twice over, and takes zero to mean for ever.
+    runner = web.ServerRunner(server, shutdown_timeout=max(settings.shutdown_seconds / 2, 0.01))
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, settings.host, settings.port, backlog=2048).start()
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+        await proxy.services.close()
+
+
+async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running(settings, log) as port:
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        log.info(
+            "listening", url=f"http://{host}:{port}", backend=settings.backend, version=__version__
+        )
+        await stop.wait()
+        log.info(
+            "stopping once open requests have finished", at_most_seconds=settings.shutdown_seconds
+        )
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait

@@ -1,0 +1,51 @@
+"""Measuring what a model's chat template adds, by rendering three tiny conversations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from skein_proxy.backend.tokenizer import CountingFailed, Tokenizer
+from skein_proxy.trim.size import Template
+
+_WORD = "a"
+_THOUGHT = "Pondering"
+_ARGUMENTS = '{"path": "a"}'
+_CALL_ID = "a1B2c3D4e"  # Mistral's templates insist on nine letters and digits
+
+_USER = {"role": "user", "content": _WORD}
+_TURN = [{"role": "assistant", "content": _WORD, "reasoning_content": _THOUGHT}, _USER]
+_CALL = {"id": _CALL_ID, "type": "function", "function": {"name": _WORD, "arguments": _ARGUMENTS}}
+_TOOL_STEP = [
+    {"role": "assistant", "content": "", "reasoning_content": _THOUGHT, "tool_calls": [_CALL]},
+    {"role": "tool", "tool_call_id": _CALL_ID, "content": _WORD},
+]
+
+
+async def measure_template(
+    tokenizer: Tokenizer, options: Mapping[str, Any], has_system: bool
+) -> Template:
+    """`options` are the request's tools and whatever else the template sees, in chat form."""
+    opening = [{"role": "system", "content": _WORD}, _USER] if has_system else [_USER]
+    plain = await tokenizer.render({**options, "messages": opening})
+    with_turn = await tokenizer.render({**options, "messages": [*opening, *_TURN]})
+    try:
+        with_call = await tokenizer.render({**options, "messages": [*opening, *_TOOL_STEP]})
+    except CountingFailed as error:
+        if error.status not in (400, 500):
+            raise
+        with_call = plain  # this template raises on tool calls
+    base, turn, step, word, thought, arguments = await tokenizer.count_each(
+        [plain, with_turn, with_call, _WORD, _THOUGHT, _ARGUMENTS]
+    )
+    shows_old, shows = (
+        text.count(_THOUGHT) > plain.count(_THOUGHT) for text in (with_turn, with_call)
+    )
+    frames = max(turn - base - 2 * word - thought * shows_old, 0)
+    user, assistant = frames // 2, frames - frames // 2
+    return Template(
+        base=base + 1 - len(opening) * (user + word),  # one more for the model's opening token
+        user=user,
+        assistant=assistant,
+        call=max(step - base - assistant - 2 * word - arguments - thought * shows, 0),
+        shows_reasoning=shows,
+        shows_old_reasoning=shows_old,
+    )

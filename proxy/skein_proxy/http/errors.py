@@ -1,0 +1,105 @@
+"""Every error that is the proxy's own. Agents act on the wording, so it is chosen with care."""
+
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from skein_proxy.apis.base import Api, Json
+from skein_proxy.backend import contract
+from skein_proxy.trim.report import CannotFit, Obstacle
+from skein_proxy.trim.size import UNLIMITED, Size
+from skein_proxy.window.limits import Limits
+
+
+@dataclass
+class Failure(Exception):
+    status: int
+    code: str
+    message: str
+    details: Json = field(default_factory=dict)
+
+    @property
+    def error(self) -> Json:
+        kind = "invalid_request_error" if self.status < 500 else "api_error"
+        return {"message": self.message, "type": kind, "code": self.code, **self.details}
+
+    def response(self, api: Api) -> web.Response:
+        return web.Response(
+            status=self.status, body=api.error_body(self.error), content_type="application/json"
+        )
+
+
+def unreachable(backend: str, cause: object) -> Failure:
+    return Failure(
+        502,
+        "backend_unreachable",
+        f"skein-proxy got no answer from the backend at {backend}: {cause}.",
+    )
+
+
+def broken_reply() -> Failure:
+    return Failure(502, "backend_reply_broken", "The backend's reply broke off before its end.")
+
+
+def body_over_limit(mib: int) -> Failure:
+    # Neither 413 nor "too large": agents take both for a context overflow, and compact in a loop.
+    message = f"skein-proxy accepts request bodies of up to {mib} MiB. Its max_body_mib setting raises that."
+    return Failure(400, "body_over_limit", message)
+
+
+def bad_request(message: str) -> Failure:
+    return Failure(400, "bad_request", message)
+
+
+def cannot_fit(reason: CannotFit, whole: Size, limit: Size, limits: Limits) -> Failure:
+    """`whole` is the prompt that the client sent, and `limit` what a trim had to reach."""
+    size, allowed = _on_tighter_meter(reason.size, limit)
+    unit = "tokens" if size == reason.size.tokens else "tokens by llama-skein's byte count"
+    match reason.obstacle:
+        case Obstacle.FIXED:
+            # No overflow wording: compacting cannot help, and an agent would try it in a loop.
+            message = (
+                f"The system prompt and tool definitions alone take {size} {unit}, and this model has room for "
+                f"{allowed}. Start the server with a larger --ctx-size, or give the agent fewer tools or a "
+                "shorter system prompt."
+            )
+            return Failure(
+                400,
+                "fixed_prompt_too_large",
+                message,
+                {"fixed_tokens": size, "room_tokens": allowed},
+            )
+        case Obstacle.IMAGE if reason.size.guard_bytes > limit.guard_bytes:
+            cause = (
+                f"The newest image alone is over llama-skein's guard, which counts its {reason.size.guard_bytes} "
+                f"bytes of base64 as text and allows {limit.guard_bytes}. Send a smaller image."
+            )
+        case Obstacle.IMAGE:
+            cause = f"The newest image alone takes about {size} tokens. Send a smaller image."
+        case Obstacle.PINNED:
+            cause = f"At their shortest, the system prompt, the task and the newest turn take {size} {unit}."
+        case Obstacle.REFUSED:
+            cause = "The backend went on refusing it, and skein-proxy has stopped trimming."
+    tokens, allowed = _on_tighter_meter(whole, limit)
+    if allowed >= tokens:
+        allowed = tokens - 1  # the backend refused it, whatever our figures say
+    message = (
+        f"prompt is too long: {tokens} tokens > {allowed} maximum. This model's maximum context length is "
+        f"{allowed} tokens; the request exceeds the available context size (context_length_exceeded). {cause}"
+    )
+    window = limits.window.value if limits.window else allowed
+    details = {contract.PROMPT_TOKENS_FIELD: tokens, contract.WINDOW_FIELD: window}
+    return Failure(400, "context_length_exceeded", message, details)
+
+
+def _on_tighter_meter(size: Size, limit: Size) -> tuple[int, int]:
+    """A size and its limit in tokens. The guard's tokens are its bytes divided by three."""
+    if (
+        limit.guard_bytes < UNLIMITED
+        and size.guard_bytes * limit.tokens > size.tokens * limit.guard_bytes
+    ):
+        return (
+            size.guard_bytes // contract.GUARD_BYTES_PER_TOKEN,
+            limit.guard_bytes // contract.GUARD_BYTES_PER_TOKEN,
+        )
+    return size.tokens, limit.tokens

@@ -1,0 +1,58 @@
+"""Scanning a stream of server-sent events. No I/O."""
+
+import re
+from enum import Enum, auto
+
+from skein_proxy.apis.base import Json
+from skein_proxy.backend import contract
+
+LONGEST_EVENT = 32 << 20  # beyond this, bytes pass on without waiting for the event's end
+
+_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
+_EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\r\r)|.+", re.DOTALL)
+ERROR_EVENT = re.compile(rb'^(?:error:|event: ?error|data: ?\{\s*"error")', re.MULTILINE)
+
+
+class Aligner:
+    """Turns writes of any size into runs of whole events, so that ours can go in between."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        rest = self.rest
+        if not rest and chunk.endswith(_ENDS):
+            return chunk
+        searched = max(len(rest) - 3, 0)
+        rest += chunk
+        ends = [at + len(end) for end in _ENDS if (at := rest.rfind(end, searched)) >= 0]
+        cut = len(rest) if len(rest) > LONGEST_EVENT else max(ends, default=0)
+        whole = bytes(rest[:cut])
+        del rest[:cut]
+        return whole
+
+
+class Sign(Enum):
+    KEEP_ALIVE = auto()
+    LOADING = auto()
+    OUTPUT = auto()
+
+
+def split(events: bytes) -> list[bytes]:
+    return _EVENT.findall(events)
+
+
+def classify(event: bytes) -> Sign | Json:
+    """What an event from the start of a stream shows; for an error, its fields."""
+    if event.lstrip().startswith(b"{"):
+        return (
+            contract.read_error(event) or Sign.OUTPUT
+        )  # a front end's JSON error, after its loading text
+    lines = [line.partition(b":") for line in event.splitlines()]
+    payload = b"\n".join(value for name, _, value in lines if name in (b"data", b"error"))
+    if not payload:
+        return Sign.KEEP_ALIVE
+    fields = contract.read_error(payload)
+    if fields.get("error") or ERROR_EVENT.search(event):
+        return fields
+    return Sign.LOADING if contract.is_loading_text(fields) else Sign.OUTPUT

@@ -1,0 +1,86 @@
+"""Our public headers, and the rules for which of the others cross the proxy."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from aiohttp import hdrs
+from multidict import CIMultiDict, CIMultiDictProxy, istr
+
+from skein_proxy.backend.contract import MAX_SAFE_CTX_HEADER
+from skein_proxy.window.limits import Ceiling
+
+CEILING = istr(MAX_SAFE_CTX_HEADER)
+VERIFIED = istr("X-Skein-Ctx-Verified")
+TRIMMED = istr("X-Skein-Trimmed")
+TRIM = istr("X-Skein-Trim")
+REQUEST_ID = istr("X-Request-Id")
+
+_HOP_BY_HOP = (
+    "Connection",
+    "Keep-Alive",
+    "Proxy-Authenticate",
+    "Proxy-Authorization",
+    "Proxy-Connection",
+    "TE",
+    "Trailer",
+    "Transfer-Encoding",
+    "Upgrade",
+)
+_NOT_TO_CLIENT = frozenset(name.lower() for name in _HOP_BY_HOP)
+_NOT_TO_BACKEND = _NOT_TO_CLIENT | {"host", "content-length", "expect", TRIM.lower()}
+_DECODED = ("gzip", "deflate", "br", "zstd")  # aiohttp undoes these as it reads
+
+
+def for_backend(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return without_coding(_end_to_end(headers, _NOT_TO_BACKEND))
+
+
+def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return _end_to_end(headers, _NOT_TO_CLIENT)
+
+
+def without_coding(headers: CIMultiDict[str]) -> CIMultiDict[str]:
+    """For a body that aiohttp has decompressed."""
+    if headers.get(hdrs.CONTENT_ENCODING, "").lower() in _DECODED:
+        del headers[hdrs.CONTENT_ENCODING]
+    return headers
+
+
+def add_ceiling(headers: CIMultiDict[str], ceiling: Ceiling | None) -> None:
+    if ceiling:
+        headers[CEILING] = str(ceiling.value)
+        headers[VERIFIED] = "true" if ceiling.verified else "false"
+
+
+def _random_ids() -> Iterator[str]:
+    while True:
+        digits = os.urandom(
+            4096
+        ).hex()  # in bulk, since a draw for each request shows in the benchmark
+        for start in range(0, len(digits), 16):
+            yield digits[start : start + 16]
+
+
+_ids = _random_ids()
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    given = headers.get(REQUEST_ID, "")
+    usable = 0 < len(given) <= 200 and given.isascii() and given.isprintable()
+    return given if usable else next(_ids)
+
+
+def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIMultiDict[str]:
+    kept = headers.copy()
+    if hdrs.CONNECTION in kept:
+        unwanted |= {
+            name.strip() for name in ",".join(kept.getall(hdrs.CONNECTION)).lower().split(",")
+        }
+    for name in unwanted.intersection(map(str.lower, headers)):
+        del kept[name]
+    if "".join(kept.values()).isascii():
+        return kept
+    # aiohttp writes headers as UTF-8, and raises on the stray bytes that it accepted when reading.
+    return CIMultiDict(
+        (name, value.encode(errors="replace").decode()) for name, value in kept.items()
+    )

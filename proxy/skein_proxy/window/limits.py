@@ -1,0 +1,107 @@
+"""One model's limits: the evidence for them, and the ceiling that follows."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Source(StrEnum):
+    MODEL_LIST = "model list"
+    PROPS = "props"
+    FIT = "fit"
+    REFUSAL = "refusal"
+    CONFIGURED = "configured size"
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    value: int
+    source: Source
+    seen_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Ceiling:
+    value: int
+    source: Source
+    seen_at: float
+    verified: bool
+
+
+class Limits:
+    """Takes evidence through the `saw_*` methods, and keeps `ceiling` in step."""
+
+    def __init__(self, max_reserve: int) -> None:
+        self._max_reserve = max_reserve
+        self.window: Figure | None = None
+        self.guard: Figure | None = None  # max_safe_ctx
+        self.ceiling: Ceiling | None = None
+        self.reserve = 0
+        self._configured: Figure | None = None
+        self._stopped = False  # the window dates from an earlier run of the model
+        self._fit: int | None = None
+        self._fit_answered = False
+
+    @property
+    def values(self) -> tuple[int | None, int | None]:
+        return self.window.value if self.window else None, self.guard.value if self.guard else None
+
+    def confirmed_since(self, moment: float) -> bool:
+        """Whether the backend has vouched for every known figure since `moment`."""
+        return all(figure.seen_at >= moment for figure in (self.window, self.guard) if figure)
+
+    def saw_window(self, value: int | None, source: Source, now: float) -> None:
+        self.window = Figure(value, source, now) if value else None
+        self._stopped = False
+        self._update()
+
+    def saw_stopped(self) -> None:
+        """The last window stays, unverified: it tells us that a prompt is worth counting."""
+        self._stopped = True
+        self._update()
+
+    def saw_configured(self, value: int | None, now: float) -> None:
+        if self._stopped and self._configured and self._configured.value != value:
+            self.window = None
+        self._configured = Figure(value, Source.CONFIGURED, now) if value else None
+        self._update()
+
+    def saw_fit(self, value: int | None, now: float) -> None:
+        """The guard caches its limit, so its own word stands until the fit report changes.
+
+        A report that contradicts it does not confirm it, though: that takes another refusal.
+        """
+        changed = self._fit_answered and value != self._fit
+        self._fit, self._fit_answered = value, True
+        guard = self.guard
+        if changed or not guard or guard.source is not Source.REFUSAL or guard.value == value:
+            self.guard = Figure(value, Source.FIT, now) if value else None
+        self._update()
+
+    def saw_guard_refuse(self, value: int, now: float) -> None:
+        self.guard = Figure(value, Source.REFUSAL, now)
+        self._update()
+
+    def saw_guard_accept_more(self, now: float) -> None:
+        """A prompt over our figure for the guard got through, so that figure is wrong."""
+        if self.guard and self.guard.source is Source.REFUSAL:
+            self.guard = Figure(self._fit, Source.FIT, now) if self._fit else None
+            self._update()
+
+    def _update(self) -> None:
+        window, guard, configured = self.window, self.guard, self._configured
+        self.reserve = min(window.value // 8, self._max_reserve) if window else 0
+        known = []
+        if guard:
+            known.append(Ceiling(guard.value, guard.source, guard.seen_at, True))
+        if window:
+            known.append(
+                Ceiling(
+                    window.value - self.reserve, window.source, window.seen_at, not self._stopped
+                )
+            )
+        # Until the fit report answers, a guard well below the window may be in force.
+        if configured and not guard and not (window and self._fit_answered):
+            known.append(
+                Ceiling(configured.value * 3 // 4, configured.source, configured.seen_at, False)
+            )
+        self.ceiling = min(known, key=lambda ceiling: ceiling.value, default=None)
