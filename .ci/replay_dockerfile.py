@@ -1,4 +1,4 @@
-"""Runs the Dockerfile's install, start and health commands in a clean directory, with no container engine."""
+"""Runs the Dockerfile's install, start and health commands in a clean directory, with no engine."""
 
 import json
 import os

@@ -23,7 +23,7 @@ def conversation() -> list[dict[str, str]]:
         {"role": "user", "content": "I am planning a trip to Europe. Keep a diary of my plans."}
     ]
     for day in range(1, 132):
-        plan = f"On day {day} I will walk through the old town, visit a museum, and have dinner by the river."
+        plan = f"On day {day} I will see the old town, visit a museum, and dine by the river."
         messages += [
             {
                 "role": "assistant",
@@ -53,7 +53,8 @@ async def show(backend: str, url: str) -> None:
     for name, value in headers.items():
         print(f"   {name}: {value}")
     print(
-        f"\n   Question: {QUESTION['content']}\n   Answer:   {body['choices'][0]['message']['content']}"
+        f"\n   Question: {QUESTION['content']}"
+        f"\n   Answer:   {body['choices'][0]['message']['content']}"
     )
     print(
         f"\nStill serving: base URL {url}/v1, status page {url}/_proxy/. Ctrl-C stops.", flush=True

@@ -1,4 +1,4 @@
-"""A real llama-server and models for it, for the demo and the tests. Both are cached outside the checkout."""
+"""A real llama-server and models for it, for the demo and the tests. Both are cached."""
 
 import os
 import platform
@@ -14,7 +14,7 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "skein-proxy"
 HOW_TO_GET = (
     "llama-server is not on PATH, and could not be installed from conda-forge. Install llama.cpp "
-    "(https://github.com/ggml-org/llama.cpp), or install micromamba, mamba or conda and run this again."
+    "(https://github.com/ggml-org/llama.cpp), or micromamba, mamba or conda, and run this again."
 )
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -2,20 +2,33 @@
 
 The words used throughout:
 
-window    `n_ctx`: the tokens that the server allocated to one request, for prompt and reply together.
-guard     llama-skein's check before it forwards a request: a byte count against `max_safe_ctx`.
-meter     one of the two measures that a prompt must pass: tokens for the window, bytes for the guard.
-reserve   room kept for the reply: an eighth of the window, up to a setting.
-ceiling   the prompt limit that we advertise: the smaller of `max_safe_ctx` and window minus reserve.
+window    the tokens that the server allocated to one request, for prompt and reply together.
+guard     a front end's check before it forwards a request: a byte count against `max_safe_ctx`.
+meter     a measure that a prompt must pass: tokens for the window, bytes for the guard.
+reserve   room kept for the reply: a share of the window, up to a setting.
+ceiling   the prompt limit that we advertise: window minus reserve, or `max_safe_ctx` if smaller.
 look-up   a question to the backend about a model's limits. It never loads, swaps or wakes a model.
 refusal   the backend's answer to a prompt that overflows either meter.
+setback   an error after which a request may be sent again. A refusal is one.
 opening   the user messages before the first assistant turn: the task.
 step      an assistant turn with all the tool results or the user turn that answer it.
 piece     one text or image inside a message; the unit that is counted, masked or shortened.
 trim      the edits that make one prompt fit; its report is one frozen record.
 
-A request enters at `app`, is read by `apis`, sized by `fit` against the limits in `window`, cut by
-`trim`, and relayed by `http`. Only `backend` knows the servers, and `status` watches it all.
+The core types, in the order in which a request meets them:
+
+Exchange  (http)      one generation request, from its first send to the end of its reply.
+Backend   (backends)  one kind of server: its marks, its window, its counting and its overflow.
+Catalog   (backends)  which backend is there, and each model's `Limits`.
+Visit     (backends)  one request's look-ups of its model.
+Fitter    (fit)       chooses one request's attempts.
+Attempt   (fit)       a body to send: the client's own, or a trim of it.
+Thread    (fit)       what is remembered of one conversation, so that it need not be counted again.
+Counter   (fit)       counts texts and prompts, exactly or by estimate.
+Document  (apis)      a parsed body, which gives a `Conversation` and takes a `Trim` back.
+Reply     (http)      the backend's answer to one attempt.
+Outlet    (http)      the way back to the client.
+Record    (http)      what happened to one request, for the log, the metrics and the page.
 """
 
 __version__ = "0.1.0"

@@ -5,107 +5,79 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import aiohttp
 from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
 from skein_proxy import __version__
 from skein_proxy.apis import CHAT
-from skein_proxy.apis.prompt import fields
-from skein_proxy.backend.client import Unreachable, credentials_in
-from skein_proxy.http import errors, headers, incoming, model_list
+from skein_proxy.backends.catalog import Catalog, Rules
+from skein_proxy.backends.client import BackendClient
+from skein_proxy.http import headers, incoming
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.exchange import Exchange
+from skein_proxy.http.forward import forward
 from skein_proxy.http.incoming import Route
-from skein_proxy.http.relay import relay
+from skein_proxy.http.record import Record
+from skein_proxy.http.services import Services
 from skein_proxy.logs import describe
-from skein_proxy.services import Services
 from skein_proxy.settings import Settings
 from skein_proxy.status import routes
-from skein_proxy.status.activity import Record
-from skein_proxy.tidier import Tidier
+from skein_proxy.status.activity import Activity
 
 CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
 
 
+def make_services(settings: Settings, activity: Activity) -> Services:
+    client = BackendClient(settings.backend)
+    rules = Rules(settings.max_reserve, settings.idle_seconds, settings.lookup_seconds)
+    return Services(
+        client,
+        Catalog(client, rules, activity),
+        restates_usage=settings.usage == "untrimmed",
+        may_shrink=settings.shrink_backend_ctx,
+    )
+
+
 class Proxy:
     def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
+        self._settings = settings
         self._log = log
-        self.services = Services(settings, log)
-        self._status = routes.Status(self.services)
-        self._tidier = Tidier(self.services.repack)
+        self._activity = Activity(log)
+        self.services = make_services(settings, self._activity)
+        self._status = routes.Status(self.services, self._activity)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Every request starts and ends here."""
         path = request.rel_url.raw_path
         route = incoming.generation_route(request.method, path)
-        record = Record(
-            headers.request_id(request.headers),
-            request.method,
-            path,
-            route.api.name if route else "other",
-        )
-        self._tidier.request_began()
+        name = route.api.name if route else "other"
+        record = Record(headers.request_id(request.headers), request.method, path, name)
         try:
             response = await self._dispatch(request, route, record)
         except (asyncio.CancelledError, ConnectionError):
             record.status = record.status or CLIENT_HUNG_UP
-            self.services.activity.finished(record)
+            self._activity.finished(record)
             raise asyncio.CancelledError from None
         except Exception as error:
             response = self._failed(error, request, route, record)
-        finally:
-            self._tidier.request_ended(request.content.total_bytes)
         if not response.prepared:
             response.headers[headers.REQUEST_ID] = record.id
         record.status = response.status
         if route or not routes.is_ours(path) or record.status >= 500:
-            self.services.activity.finished(record)
+            self._activity.finished(record)
         return response
 
     async def _dispatch(
         self, request: web.BaseRequest, route: Route | None, record: Record
     ) -> web.StreamResponse:
-        path, target = record.path, incoming.target_of(request)
-        body = await incoming.read_body(request, self.services.settings.max_body_mib)
+        target = incoming.target_of(request)
+        body = await incoming.read_body(request, self._settings.max_body_mib)
         record.received()
         if route:
             return await Exchange(self.services, request, route, body, record).run(target)
-        if routes.is_ours(path):
-            return await self._status.handle(request, path, body)
-        return await self._forward(
-            request, target, body, record, request.method == "GET" and path in model_list.PATHS
-        )
-
-    async def _forward(
-        self,
-        request: web.BaseRequest,
-        target: str,
-        body: bytes,
-        record: Record,
-        is_model_list: bool,
-    ) -> web.StreamResponse:
-        backend, windows = self.services.backend, self.services.windows
-        sent = headers.for_backend(request.headers)
-        if body and incoming.lacks_json_type(sent) and fields(body) is not None:
-            sent["Content-Type"] = "application/json"
-        try:
-            reply = await backend.send(request.method, target, sent, body, decompress=is_model_list)
-        except Unreachable as cause:
-            windows.lost_backend()
-            raise errors.unreachable(backend.url, cause) from None
-        async with reply:
-            passed = headers.for_client(reply.headers)
-            passed[headers.REQUEST_ID] = record.id
-            if not is_model_list:
-                return await relay(request, reply, passed)
-            try:
-                body = await reply.read()
-            except aiohttp.ClientError:
-                raise errors.broken_reply() from None
-        if reply.status == 200:
-            body = await model_list.with_ceilings(body, windows, credentials_in(request.headers))
-        passed.pop("Content-Length", None)
-        return web.Response(status=reply.status, body=body, headers=headers.without_coding(passed))
+        if routes.is_ours(record.path):
+            return await self._status.handle(request, record.path, body)
+        return await forward(self.services, request, target, body, record)
 
     def _failed(
         self, error: Exception, request: web.BaseRequest, route: Route | None, record: Record
@@ -113,7 +85,7 @@ class Proxy:
         if not isinstance(error, Failure):
             self._log.error("internal error", id=record.id, **describe(error))
             if request.writer.output_size:
-                raise ConnectionError from None  # part of a reply has gone out, so all we can do is break off
+                raise ConnectionError from None  # part of a reply is out, so we can only break off
             error = Failure(
                 500,
                 "internal_error",
@@ -122,7 +94,7 @@ class Proxy:
         record.failure = error.code
         response = error.response(route.api if route else CHAT)
         # A body that was never read names no model, so only a lone model's ceiling can be given.
-        if route and (model := record.model or self.services.windows.only):
+        if route and (model := record.model or self.services.catalog.only):
             headers.add_ceiling(response.headers, model.limits.ceiling)
         return response
 
@@ -131,7 +103,7 @@ class Proxy:
 async def running(settings: Settings, log: FilteringBoundLogger) -> AsyncIterator[int]:
     """Serve, and yield the port. On leaving, open requests get `shutdown_seconds` to finish."""
     proxy = Proxy(settings, log)
-    # Cancelling a handler closes its backend connection, which is what frees llama-server's slot.
+    # Cancelling a handler closes its backend connection, which is what frees the server's slot.
     server = web.Server(
         proxy.handle,
         handler_cancellation=True,

@@ -8,7 +8,6 @@ import resource
 import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def prepare() -> None:
@@ -18,15 +17,10 @@ def prepare() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
     sys.setswitchinterval(0.001)  # a large trim runs in a thread, and streams must get their turn
     gc.freeze()  # the modules are here to stay, so collections need not walk them
-    if _GLIBC:
-        # Left to adapt, glibc hands back the pages of each ordinary body and faults them in again for
-        # the next, which doubles a request's cost, while it keeps those of a huge body for good.
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 4 << 20)
-        _GLIBC.mallopt(_M_ARENA_MAX, 1)
-
-
-def release_free_pages() -> None:
-    """This also merges free chunks, so that what is made next lies together."""
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+    if platform.libc_ver()[0] == "glibc":
+        # Left to adapt, glibc hands back the pages of each ordinary body and faults them in again
+        # for the next, which doubles a request's cost, and keeps those of a huge body for good.
+        glibc = ctypes.CDLL(None)
+        glibc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        glibc.mallopt(_M_TRIM_THRESHOLD, 4 << 20)
+        glibc.mallopt(_M_ARENA_MAX, 1)

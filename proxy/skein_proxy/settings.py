@@ -24,7 +24,7 @@ class BadSetting(Exception):
 
 
 def base_url(text: str) -> str:
-    """A server's root, from an address typed with or without a scheme, a trailing slash or `/v1`."""
+    """A server's root, from an address with or without a scheme, a trailing slash or `/v1`."""
     text = text.strip()
     try:
         url = URL(text if "://" in text else f"http://{text}")
@@ -74,6 +74,7 @@ class Settings(BaseSettings):
     max_reserve: Annotated[int, _Number] = Field(8192, ge=1)
     usage: Annotated[Literal["untrimmed", "backend"], _Folded] = "untrimmed"
     shrink_backend_ctx: bool = False
+    inspect: bool = False
     max_body_mib: Annotated[int, _Number] = Field(64, ge=1)
     idle_seconds: Annotated[float, _Number] = Field(30, gt=0)
     lookup_seconds: Annotated[float, _Number] = Field(3, gt=0)

@@ -10,6 +10,7 @@ from skein_proxy.apis import CHAT, MESSAGES, RESPONSES
 from skein_proxy.apis.base import Unreadable
 from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import guard_count, peek
+from skein_proxy.backends.llama_skein import GUARD
 from skein_proxy.fit.estimate import estimate
 from skein_proxy.trim.markers import texts_to_count
 from skein_proxy.trim.plan import plan
@@ -28,7 +29,8 @@ HISTORY = [
         arguments={"a": prose(300)},
     ),
 ]
-WORDS = "text type role content user assistant tool system image tool_use tool_result function_call message input"
+WORDS = "text type role content user assistant tool system image tool_use tool_result"
+WORDS += " function_call message input"
 words = st.sampled_from(WORDS.split())
 junk = st.recursive(
     st.none()
@@ -67,11 +69,12 @@ def test_wrong_types_anywhere(api, data):
         else:
             del holder[key]
     raw = json.dumps(body).encode()
+    guard = GUARD if api.name in GUARD.apis else None
     if (prompt := peek(raw)) is None:
         return
-    assert guard_count(prompt) >= 0
+    assert guard_count(prompt, GUARD) >= 0
     try:
-        document = Document(api, raw, api.guarded)
+        document = Document(api, raw, guard)
     except Unreadable:
         return
     assert json.loads(document.body(document.messages)) == body
@@ -80,7 +83,7 @@ def test_wrong_types_anywhere(api, data):
     if not isinstance(trim, CannotFit):
         edited = document.edited(trim)
         assert document.as_chat(edited)["messages"] is not None
-        assert Document(api, document.body(edited), api.guarded).messages == edited
+        assert Document(api, document.body(edited), guard).messages == edited
 
 
 def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
@@ -99,7 +102,7 @@ def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
         for m in step(n, prose(100), reasoning_content=prose(30), content="Reading.")
     ]
     items = start + request("responses", turns)["input"]
-    document = Document(RESPONSES, json.dumps({"input": items}).encode(), False)
+    document = Document(RESPONSES, json.dumps({"input": items}).encode(), None)
     costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
     edited = document.edited(plan(document.conversation, costs, Size(1500, 1 << 50)))
     assert edited[:3] == start[:3]

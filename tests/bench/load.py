@@ -15,8 +15,9 @@ from scripts.llama import free_port
 from tests.support.servers import COMMAND, clean_environment
 
 HEAD = (
-    b"POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer sk-bench\r\nAccept: */*\r\n"
-    b"User-Agent: bench\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    b"POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer sk-bench\r\n"
+    b"Accept: */*\r\nUser-Agent: bench\r\nContent-Type: application/json\r\n"
+    b"Content-Length: %d\r\n\r\n"
 )
 
 
@@ -82,7 +83,7 @@ def chat_body(messages, model="large", **fields):
 
 
 async def hammer(peer, body, count, connections, on_chunk=None):
-    """Send `body`, or a list of bodies in turn, `count` times in all. Returns each one's seconds, and the last head."""
+    """Send `body`, or a list in turn, `count` times. Returns their seconds, and the last head."""
     messages = cycle(
         [HEAD % len(each) + each for each in (body if isinstance(body, list) else [body])]
     )

@@ -1,4 +1,4 @@
-"""The two small servers that the speed benchmark and the soak start: `backend PORT`, or `relay PORT URL`."""
+"""The two small servers that the benchmarks start: `backend PORT`, or `relay PORT URL`."""
 
 import asyncio
 import sys
@@ -10,12 +10,14 @@ from aiohttp import web
 
 WINDOWS = {"large": 131072, "small": 8192}
 REPLY = (
-    b'{"choices":[{"finish_reason":"stop","index":0,"message":{"role":"assistant","content":"%b"}}],"created":1,'
-    b'"model":"m","object":"chat.completion","usage":{"completion_tokens":1,"prompt_tokens":%d,"total_tokens":1},"id":"1"}'
+    b'{"choices":[{"finish_reason":"stop","index":0,"message":{"role":"assistant","content":"%b"}}],'
+    b'"created":1,"model":"m","object":"chat.completion",'
+    b'"usage":{"completion_tokens":1,"prompt_tokens":%d,"total_tokens":1},"id":"1"}'
 )
 EVENT = (
-    b'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"%b"}}],"created":1798756656,"id":"chatcmpl-'
-    b'5vHvVVFjP9u9ZjwgayKDy9oZz4ci1V83","model":"m","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}\n\n'
+    b'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"%b"}}],'
+    b'"created":1798756656,"id":"chatcmpl-5vHvVVFjP9u9ZjwgayKDy9oZz4ci1V83","model":"m",'
+    b'"system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}\n\n'
 )
 
 
@@ -77,7 +79,7 @@ async def backend(request):
 
 
 def relay(url):
-    """The floor for our stack: the same server, client and loop, with no parsing, logging or metrics."""
+    """The floor for our stack: the same server, client and loop, with no parsing or logging."""
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), auto_decompress=False)
 
     async def handle(request):

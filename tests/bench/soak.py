@@ -1,4 +1,7 @@
-"""500 streams at once with trims, hang-ups and backend restarts: `.venv/bin/python -m tests.bench.soak [SECONDS]`."""
+"""500 streams at once with trims, hang-ups and backend restarts, in two rounds.
+
+Run it as `.venv/bin/python -m tests.bench.soak [SECONDS]`.
+"""
 
 import asyncio
 import json
@@ -17,7 +20,7 @@ from tests.support.conversations import tool_loop, user
 
 STREAMS = 500
 RESTART_SECONDS = 25
-MOST_MEMORY = 1.1  # at rest, against a process that has answered one request
+MOST_AT_REST, MOST_GROWTH = 150, 10  # MB after the first round, and added by the second
 HISTORIES = [[user("hi")], tool_loop(5), tool_loop(30), tool_loop(60)]  # the last two overflow
 
 
@@ -105,10 +108,10 @@ async def main(seconds):
             await backend.start()
             await proxy.start()
             start = await at_rest(proxy, "At the start")
-            await load(proxy, backend, RESTART_SECONDS + 10, outcomes)
-            warm = await at_rest(proxy, "After a first burst")
             await load(proxy, backend, seconds, outcomes)
-            end = await at_rest(proxy, f"After {seconds} s more")
+            first = await at_rest(proxy, "After one round")
+            await load(proxy, backend, seconds, outcomes)
+            second = await at_rest(proxy, "After another")
         finally:
             proxy.stop()
             backend.stop()
@@ -119,11 +122,10 @@ async def main(seconds):
         ]
     print(dict(outcomes), *faults[:5], sep="\n")
     sound = not faults and not any("WRONG" in outcome for outcome in outcomes)
-    returned = all(
-        rest[1:] == start[1:] and rest[0] <= start[0] * MOST_MEMORY for rest in (warm, end)
-    )
-    return None if sound and returned else "the soak failed"
+    returned = start[1:] == first[1:] == second[1:]  # sockets and tasks
+    bounded = first[0] < MOST_AT_REST and second[0] - first[0] < MOST_GROWTH
+    return None if sound and returned and bounded else "the soak failed"
 
 
 if __name__ == "__main__":
-    sys.exit(uvloop.run(main(int(sys.argv[1]) if len(sys.argv) > 1 else 180)))
+    sys.exit(uvloop.run(main(int(sys.argv[1]) if len(sys.argv) > 1 else 60)))

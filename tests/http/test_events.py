@@ -40,7 +40,7 @@ def test_however_it_is_cut_up_a_stream_comes_out_whole_and_aligned(stream, cuts)
 def test_any_bytes_can_be_scanned(stream, api):
     assert b"".join(split(stream)) == stream
     assert all(isinstance(classify(event), Sign | dict) for event in split(stream))
-    assert (usage.prompt_tokens(api, stream) or 0) >= 0
+    assert (usage.read(api, usage.objects_in_events(stream)).prompt or 0) >= 0
     assert usage.restate_events(api, stream, 5).count(b"\n") == stream.count(b"\n")
 
 
@@ -60,5 +60,13 @@ def test_loading_text_is_told_from_model_output():
 def test_model_text_cannot_pose_as_protocol(text):
     event = b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}]}\n\n' % text.encode()
     assert classify(event) is Sign.OUTPUT
-    assert (usage.prompt_tokens(CHAT, event), CHAT.last_event.search(event)) == (None, None)
+    assert (
+        usage.read(CHAT, usage.objects_in_events(event)).prompt,
+        CHAT.last_event.search(event),
+    ) == (None, None)
     assert usage.restate_events(CHAT, event, 100) == event
+
+
+def test_usage_is_read_however_it_is_spaced():
+    reply = usage.parse_object(b'{"usage" :\n{"prompt_tokens" : 12, "completion_tokens":\t3}}')
+    assert usage.read(CHAT, [reply]) == usage.Usage(12, 3)

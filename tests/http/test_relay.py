@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from skein_proxy.backend.client import Backend
+from skein_proxy.backends.client import BackendClient
 from tests.support import wire
 from tests.support.client import PATHS, until
 from tests.support.conversations import request, user
@@ -197,7 +197,7 @@ async def test_a_body_over_the_limit_does_not_sound_like_an_overflow(backend, st
 
 
 async def test_no_deadline_is_set_on_a_reply():
-    backend = Backend("http://127.0.0.1:1")
+    backend = BackendClient("http://127.0.0.1:1")
     assert [(s.timeout.total, s.timeout.sock_read) for s in (backend._pooled, backend._fresh)] == [
         (None, None)
     ] * 2
@@ -291,7 +291,7 @@ async def test_a_slow_reader_holds_the_backend_up(backend, proxy):
 
 
 async def closing_backend(second_request):
-    """Answers the first POST on a connection, and does `second_request` in place of answering the next."""
+    """Answers the first POST on a connection, and meets the next with `second_request`."""
     posts = []
 
     async def serve(reader, writer):
@@ -367,6 +367,6 @@ async def test_a_finished_request_leaves_no_socket(backend, proxy):
         await reader.readuntil(b"data:")
         writer.close()
     await until(lambda: process.num_fds() <= idle + 1)
-    assert [event["status"] for event in await proxy.logged() if event["event"] == "request"] == [
+    assert [event["status"] for event in proxy.process.events() if event["event"] == "request"] == [
         499
     ] * 20

@@ -108,7 +108,8 @@ async def test_a_template_that_inflates_results_still_leaves_the_reserve(
     own_server, start_proxy, tmp_path
 ):
     (template := tmp_path / "escaping.jinja").write_text(
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | tojson }}<|im_end|>\n{% endfor %}"
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+        "{{ m.content | tojson }}<|im_end|>\n{% endfor %}"
     )
     proxy = start_proxy(start_tiny(2048, server=own_server, template=template), usage="backend")
     for turn in range(5, 25):

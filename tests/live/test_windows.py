@@ -98,7 +98,8 @@ async def test_counting_uses_the_requests_own_key(own_server, serve, start_proxy
 async def test_router_mode(own_server, serve, start_proxy, http, tmp_path):
     model = llama.model("tiny")
     (preset := tmp_path / "models.ini").write_text(
-        f"[small]\nmodel = {model}\nctx-size = 2048\nalias = nick\n[org/big:q4]\nmodel = {model}\nctx-size = 4096\n"
+        f"[small]\nmodel = {model}\nctx-size = 2048\nalias = nick\n"
+        f"[org/big:q4]\nmodel = {model}\nctx-size = 4096\n"
     )
     tap = await serve(
         Front(own_server.start("--models-preset", preset, "--parallel", 1, "--threads", 1).url)

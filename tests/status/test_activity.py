@@ -1,7 +1,7 @@
 import structlog
 
-from skein_proxy.status.activity import Activity, Record
-from tests.support.client import until
+from skein_proxy.http.record import Record
+from skein_proxy.status.activity import Activity
 
 
 async def test_a_line_that_cannot_be_written_costs_no_other_line_and_no_count():
@@ -16,7 +16,7 @@ async def test_a_line_that_cannot_be_written_costs_no_other_line_and_no_count():
     activity = Activity(structlog.wrap_logger(None, processors=[write]))
     for id_ in ("first", "second", "third"):
         activity.finished(Record(id_, "GET", "/", status=200))
-    assert await until(lambda: written) == ["first", "third"]
+    assert written == ["first", "third"]
     assert b'skein_proxy_requests_total{route="other",status="200"} 3.0' in activity.metrics.render(
         []
     )

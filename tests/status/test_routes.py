@@ -41,7 +41,7 @@ async def test_our_own_routes_never_reach_the_backend(tap, start_proxy):
     paths = ["", "/", "/health", "/windows", "/metrics", "/refresh", "/nothing"]
     assert [(await proxy.get(f"/_proxy{path}")).status for path in paths] == [200] * 5 + [405, 404]
     assert tap.calls == []
-    assert [event["event"] for event in await proxy.logged()] == ["listening"]
+    assert [event["event"] for event in proxy.process.events()] == ["listening"]
     assert (await proxy.get("/health")).json == {"status": "ok"}
 
 
@@ -147,7 +147,8 @@ async def test_the_page_in_chromium(serve, server, start_proxy, tmp_path):
     for turn in (1, 30):
         await proxy.chat(tool_loop(turn), model=HOSTILE[:-4])
     skein.calls.clear()
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-background-networking"
     flags += " --disable-component-update --virtual-time-budget=5000 --dump-dom"
     flags += " --no-sandbox" if os.geteuid() == 0 else ""
     net_log = tmp_path / "net.json"

@@ -71,11 +71,6 @@ class Client:
     async def get(self, path, **options):
         return await self.request("GET", path, **options)
 
-    async def logged(self):
-        """The log's events, with those of all finished requests: any of our own routes makes it catch up."""
-        await self.get("/_proxy/health")
-        return self.process.events()
-
     async def post(self, path, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json", **(headers or {})}

@@ -61,7 +61,7 @@ class Recorder:
 
 
 class Front(Recorder):
-    """Forwards to the real server. `hooks` answer in its place, by path, unless they return None."""
+    """Forwards to the real server. `hooks` answer in its place, by path, or return None."""
 
     def __init__(self, upstream):
         super().__init__()
@@ -251,8 +251,8 @@ class Skein(Swap):
     def refuse(self, request, call, model):
         if self.guard and (tokens := guard_tokens(call.body)) > self.guard:
             message = (
-                f'prompt (~{tokens} tokens) exceeds the safe context for model "{model}" on this host '
-                f"(max_safe_ctx {self.guard}); trim the prompt and retry"
+                f'prompt (~{tokens} tokens) exceeds the safe context for model "{model}" '
+                f"on this host (max_safe_ctx {self.guard}); trim the prompt and retry"
             )
             error = {
                 "message": message,

@@ -1,6 +1,6 @@
 """For programs that call home by default."""
 
-# Put this in front of a command to run it with no network but its own loopback. Needs Linux and iproute2.
+# Goes in front of a command, to run it with no network but its own loopback. Needs Linux and `ip`.
 LOOPBACK_ONLY = [
     "unshare",
     "--net",

@@ -1,4 +1,4 @@
-"""Responses recorded from the real llama-skein and llama-swap. Long request strings are abridged."""
+"""Responses recorded from the real servers. Long request strings are abridged."""
 
 import json
 import re

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from skein_proxy.apis import CHAT, MESSAGES, RESPONSES
 from skein_proxy.apis.document import Document
+from skein_proxy.backends.llama_skein import GUARD
 from skein_proxy.trim import markers
 from skein_proxy.trim.plan import plan
 from skein_proxy.trim.report import CannotFit, Fate, Obstacle
@@ -36,7 +37,7 @@ def tokens(text):
 
 
 def read(api, body, template=None):
-    document = Document(APIS[api], json.dumps(body).encode(), guarded=APIS[api].guarded)
+    document = Document(APIS[api], json.dumps(body).encode(), GUARD if api in GUARD.apis else None)
     counts = {
         text: list(map(tokens, slices(text)))
         for text in markers.texts_to_count(document.conversation)

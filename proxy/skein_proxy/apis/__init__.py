@@ -1,4 +1,4 @@
-"""The generation APIs: to and from the conversation model. No I/O. A new API is one file, listed here."""
+"""The generation APIs, to and from the conversation model. A new API is one file, listed here."""
 
 from skein_proxy.apis.base import Api
 from skein_proxy.apis.chat import Chat

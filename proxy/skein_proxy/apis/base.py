@@ -31,10 +31,16 @@ class Api:
     name: str
     paths: Sequence[str]
     last_event = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
-    stopped_at_length = re.compile(rb'"finish_reason": ?"length"')
     # The usage fields that add up to the prompt, and to the reply.
     prompt_usage: tuple[str, ...] = ("prompt_tokens",)
     reply_usage = "completion_tokens"
+
+    def stopped_at_length(self, reply: Json) -> bool:
+        """Whether a reply, or one of its events, says that it ran out of tokens."""
+        match reply:
+            case {"choices": [{"finish_reason": "length"}, *_]}:
+                return True
+        return False
 
     def error_body(self, error: Json) -> bytes:
         return msgspec.json.encode({"error": error})
@@ -49,7 +55,6 @@ class ConversationApi(Api, ABC):
     messages_field = "messages"
     system_field: str | None = None
     takes_string = False  # in place of the list, as one user message
-    guarded = True  # by llama-skein
     text_type = "text"
     text_types: Sequence[str] = ("text",)
     image_types: Sequence[str]
@@ -60,13 +65,13 @@ class ConversationApi(Api, ABC):
 
     @abstractmethod
     def as_chat(self, messages: Sequence[Json]) -> Iterator[Json]:
-        """What llama-server hands to its chat template, less the images."""
+        """What a server hands to its chat template, less the images."""
 
     @abstractmethod
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]: ...
 
     def read_content(self, content: object, path: Path, kind: Kind) -> Iterator[Piece]:
-        """A string or a list of parts. Parts of unknown type are not pieces, and so are never edited."""
+        """A string or a list of parts. Parts of unknown type are no pieces, so are never edited."""
         if isinstance(content, str):
             yield Piece(kind, content, path)
         elif content is not None:
@@ -89,6 +94,10 @@ class ConversationApi(Api, ABC):
             for part in parts
             if part.get("type") in self.text_types
         ]
+
+
+def positive_int(value: object) -> int | None:
+    return value if type(value) is int and 0 < value < 1 << 40 else None
 
 
 def string(value: object) -> str:
@@ -116,7 +125,7 @@ def role_of(message: Json) -> Role:
 
 
 def arguments_piece(arguments: object, path: Path) -> Piece:
-    """Servers parse the arguments, and templates write them anew: spaced, and without `\\u` escapes."""
+    """Servers parse the arguments, and templates write them anew: spaced, with no `\\u` escapes."""
     try:
         value = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
     except ValueError:

@@ -10,19 +10,19 @@ from msgspec import Raw
 
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable, objects
 from skein_proxy.apis.prompt import fields
-from skein_proxy.backend import contract
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Path, Piece
 from skein_proxy.trim.report import Fate, Trim
 from skein_proxy.trim.size import json_bytes
+from skein_proxy.window.guard import Guard
 
 # Beside the tools, the request fields that change what a chat template renders.
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt")
 
 
 class Document:
-    """Raises `Unreadable`. `guarded` says whether to measure messages for llama-skein's guard."""
+    """Raises `Unreadable`. With a `guard`, messages are measured as it would count them."""
 
-    def __init__(self, api: ConversationApi, body: bytes, guarded: bool) -> None:
+    def __init__(self, api: ConversationApi, body: bytes, guard: Guard | None) -> None:
         self._api = api
         self._fields = fields(body) or {}
         try:
@@ -32,8 +32,8 @@ class Document:
                 [{"role": "user", "content": given}] if self._is_string else objects(given)
             )
             read = list(api.read(self.messages))
-            if guarded:
-                read = list(map(_measured, read, self.messages))
+            if guard:
+                read = [_measured(*pair, guard) for pair in zip(read, self.messages, strict=True)]
             system = self._field(api.system_field)
             self.options: Json = {
                 name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields
@@ -59,7 +59,7 @@ class Document:
         return messages
 
     def body(self, messages: Sequence[Json]) -> bytes:
-        """Every other field keeps its bytes. Messages go as UTF-8: the guard counts an escape as six."""
+        """Other fields keep their bytes. Messages go as UTF-8: a guard counts an escape as six."""
         value = messages[0]["content"] if self._is_string else messages
         return msgspec.json.encode({**self._fields, self._api.messages_field: value})
 
@@ -89,7 +89,7 @@ class Document:
         return text if isinstance(old, str) else msgspec.json.decode(text)
 
 
-def _measured(message: Message, source: Json) -> Message:
+def _measured(message: Message, source: Json, guard: Guard) -> Message:
     content = json_bytes(source["content"]) if "content" in source else 0
     pieces = [
         Piece(
@@ -103,7 +103,7 @@ def _measured(message: Message, source: Json) -> Message:
         for piece in message.pieces
     ]
     return msgspec.structs.replace(
-        message, pieces=pieces, guard_bytes=contract.guard_bytes(source["role"], content)
+        message, pieces=pieces, guard_bytes=guard.message_bytes(source["role"], content)
     )
 
 

@@ -21,11 +21,16 @@ class Messages(ConversationApi):
     name = "messages"
     paths = ("/messages",)
     last_event = re.compile(rb'"type": ?"message_stop"')
-    stopped_at_length = re.compile(rb'"stop_reason": ?"max_tokens"')
     prompt_usage = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     reply_usage = "output_tokens"
     system_field = "system"
     image_types = ("image",)
+
+    def stopped_at_length(self, reply: Json) -> bool:
+        match reply:
+            case {"stop_reason": "max_tokens"} | {"delta": {"stop_reason": "max_tokens"}}:
+                return True
+        return False
 
     def error_body(self, error: Json) -> bytes:
         return msgspec.json.encode({"type": "error", "error": error})

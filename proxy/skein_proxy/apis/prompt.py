@@ -1,39 +1,26 @@
 """A quick look at a request body: enough to route and size it, without building its messages."""
 
 import codecs
-from array import array
 from collections.abc import Sequence
 
 import msgspec
 from msgspec import Raw, Struct
 
-from skein_proxy.backend import contract
-
-LOOSE_MESSAGES = (
-    4  # the last few may change by the next turn: Anthropic clients move `cache_control` about
-)
+from skein_proxy.apis.base import positive_int
+from skein_proxy.window.guard import Guard
 
 _NOTHING = Raw()
-
-
-class Skipped(Struct, frozen=True):
-    """Leading messages that an earlier request held too, and so were not read again."""
-
-    hashes: "array[int]"
-    lengths: "array[int]"
-    guard_bytes: int
 
 
 class Prompt(Struct, gc=False):
     """`Raw` values are views into the body."""
 
-    model: str
-    output_cap: int | None
-    has_messages: bool  # rather than an `input`
-    tools: Raw
-    system: Raw
-    items: Sequence[Raw]  # the messages after those skipped
-    skipped: Skipped = Skipped(array("Q"), array("Q"), 0)
+    model: str = ""
+    output_cap: int | None = None
+    has_messages: bool = False  # rather than an `input`
+    tools: Raw = _NOTHING
+    system: Raw = _NOTHING
+    items: Sequence[Raw] = ()  # the messages
 
 
 class _Request(Struct, gc=False):
@@ -59,7 +46,7 @@ class _Request(Struct, gc=False):
             self.max_tokens,
         ):
             if cap is not None:
-                return contract.positive_int(cap)
+                return positive_int(cap)
         return None
 
 
@@ -98,16 +85,10 @@ def fields(body: bytes) -> dict[str, Raw] | None:
         return None
 
 
-def guard_count(prompt: Prompt) -> int:
-    """The bytes that llama-skein's guard counts, escapes and spaces as they were sent."""
-    return prompt.skipped.guard_bytes + guard_count_of(prompt.items) if prompt.has_messages else 0
-
-
-def guard_count_of(messages: Sequence[Raw]) -> int:
+def guard_count(prompt: Prompt, guard: Guard) -> int:
+    """The bytes that the guard counts, escapes and spaces as they were sent."""
     try:
-        return sum(
-            contract.guard_bytes(each.role, len(each.content))
-            for each in map(_guarded.decode, messages)
-        )
+        messages = map(_guarded.decode, prompt.items if prompt.has_messages else ())
+        return sum(guard.message_bytes(each.role, len(each.content)) for each in messages)
     except (ValueError, RecursionError):
         return 0  # the guard lets through what it cannot read

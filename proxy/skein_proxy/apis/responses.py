@@ -21,19 +21,23 @@ class Responses(ConversationApi):
     name = "responses"
     paths = ("/responses",)
     last_event = re.compile(rb'"type": ?"response\.(completed|incomplete|failed)"')
-    stopped_at_length = re.compile(rb'"reason": ?"max_output_tokens"')
     prompt_usage = ("input_tokens",)
     reply_usage = "output_tokens"
     messages_field = "input"
     system_field = "instructions"
     takes_string = True
-    guarded = False
     text_type = "input_text"
     text_types = ("input_text", "output_text", "reasoning_text", "text")
     image_types = ("input_image",)
 
+    def stopped_at_length(self, reply: Json) -> bool:
+        match reply.get("response", reply):
+            case {"incomplete_details": {"reason": "max_output_tokens"}}:
+                return True
+        return False
+
     def error_event(self, error: Json) -> bytes:
-        # The API puts the fields at the top, but the official client raises only on an `error` object.
+        # The API puts the fields at the top, but the official client needs an `error` object.
         return b"event: error\ndata: %b\n\n" % msgspec.json.encode(
             {**error, "type": "error", "error": error}
         )

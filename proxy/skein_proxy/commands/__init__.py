@@ -1,6 +1,6 @@
 """The subcommands."""
 
-from skein_proxy.backend.client import Credentials
+from skein_proxy.backends.client import Credentials
 
 
 class CommandFailed(Exception):

@@ -8,14 +8,18 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from skein_proxy.backend import contract
-from skein_proxy.backend.client import Backend, Unreachable
-from skein_proxy.backend.reports import ListedModel, ModelList
+from skein_proxy.backends.client import BackendClient, Unreachable
+from skein_proxy.backends.listing import MODELS, Listed, Listing
 from skein_proxy.commands import CommandFailed, bearer, shown
+from skein_proxy.http.events import read_error
 from skein_proxy.http.model_list import VERIFIED_FIELD
 from skein_proxy.settings import base_url
 
 KEY_VARIABLE = "LLAMA_API_KEY"
+
+
+class ListedModel(Listed):
+    context_length: int | None = None
 
 
 @dataclass(frozen=True)
@@ -159,20 +163,20 @@ async def run(agent: str, address: str, name: str | None, api_key: str | None) -
         print(f"\nSet {KEY_VARIABLE} to the backend's key where the agent runs.", file=sys.stderr)
 
 
-async def _model_list(url: str, api_key: str | None) -> tuple[ModelList, bytes]:
-    credentials, proxy = bearer(api_key), Backend(url)
+async def _model_list(url: str, api_key: str | None) -> tuple[Listing, bytes]:
+    credentials, proxy = bearer(api_key), BackendClient(url)
     try:
         if (await proxy.call("GET", "/_proxy/health", {}))[0] != 200:
             raise CommandFailed(f"{url} is not skein-proxy. Give the proxy's address with --proxy.")
-        status, body = await proxy.call("GET", contract.MODELS, credentials)
-        return ModelList.model_validate_json(body), body
+        status, body = await proxy.call("GET", MODELS, credentials)
+        return Listing.model_validate_json(body), body
     except Unreachable as cause:
         raise CommandFailed(
             f"no answer from {url}: {cause}. Start skein-proxy, or give --proxy."
         ) from None
     except ValidationError:
         advice = "Give the backend's key with --api-key." if status in (401, 403) else ""
-        message = contract.read_error(body).get("message", "")
+        message = read_error(body).get("message", "")
         raise CommandFailed(
             f"the model list answered {status}. {advice or shown(message)}"
         ) from None
@@ -180,12 +184,15 @@ async def _model_list(url: str, api_key: str | None) -> tuple[ModelList, bytes]:
         await proxy.close()
 
 
-def _choose(listing: ModelList, name: str | None) -> ListedModel:
-    running = [model for model in listing.data if model.running]
-    obvious = running or listing.data
-    if chosen := obvious[0] if not name and len(obvious) == 1 else listing.find(name or ""):
-        return chosen
-    names = ", ".join(shown(model.id) for model in listing.data) or "none"
+def _choose(listing: Listing, name: str | None) -> ListedModel:
+    models = listing.entries(ListedModel)
+    named = [model for model in models if model.id == name]
+    obvious = named or [model for model in models if model.context_length and not name] or models
+    if len(obvious) == 1 or (
+        obvious and not name and len(obvious) == len(models) and obvious[0].context_length
+    ):
+        return obvious[0]
+    names = ", ".join(shown(model.id) for model in models) or "none"
     raise CommandFailed(f"name a model with --model. The backend lists: {names}")
 
 

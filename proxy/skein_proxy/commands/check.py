@@ -2,21 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable
 from typing import TypeVar
 
 import aiohttp
 import msgspec
 
 from skein_proxy import app
-from skein_proxy.backend import contract
-from skein_proxy.backend.client import Backend, Credentials, Unreachable
-from skein_proxy.backend.contract import Product, Refusal
-from skein_proxy.backend.lookups import LookUpFailed
-from skein_proxy.backend.windows import Model, Windows
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.catalog import Catalog, Model
+from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
+from skein_proxy.backends.listing import MODELS, Listing
+from skein_proxy.backends.protocol import ErrorReply, Refusal
+from skein_proxy.backends.visit import Visit
 from skein_proxy.commands import CommandFailed, bearer, shown
 from skein_proxy.http import headers
+from skein_proxy.http.events import read_error
 from skein_proxy.logs import make_logger
 from skein_proxy.settings import Settings
 from skein_proxy.status.activity import Activity
@@ -28,22 +29,13 @@ PROGRESS_SECONDS = 5
 PATIENCE_SECONDS = 900
 
 
-@dataclass(frozen=True)
-class Answer:
-    status: int
-    headers: Mapping[str, str]
-    error: Mapping[str, object]
-
-    def __str__(self) -> str:
-        found = [
-            f"{key} {self.error[key]!a:.200}"
-            for key in ("type", "code", "message")
-            if key in self.error
-        ]
-        if isinstance(self.error.get("error"), str):
-            found.append(f"{self.error['error']!a:.200}")
-        advice = ". Give the backend's key with --api-key" if self.status in (401, 403) else ""
-        return ", ".join([f"status {self.status}", *found]) + advice
+def _tell(answer: ErrorReply) -> str:
+    error = answer.error
+    found = [f"{key} {error[key]!a:.200}" for key in ("type", "code", "message") if key in error]
+    if isinstance(error.get("error"), str):
+        found.append(f"{error['error']!a:.200}")
+    advice = ". Give the backend's key with --api-key" if answer.status in (401, 403) else ""
+    return ", ".join([f"status {answer.status}", *found]) + advice
 
 
 async def run(settings: Settings, name: str | None, api_key: str | None) -> None:
@@ -58,59 +50,79 @@ async def run(settings: Settings, name: str | None, api_key: str | None) -> None
         "shutdown_seconds": 0,
     }
     settings = settings.model_copy(update=own)
-    log, backend = make_logger(settings), Backend(settings.backend)
-    windows = Windows(backend, settings, Activity(log))
+    log = make_logger(settings)
+    services = app.make_services(settings, Activity(log))
+    url = services.client.url
     try:
-        model = await _survey(backend.url, windows, credentials, name)
+        visit = await _survey(url, services.catalog, credentials, name)
         async with app.running(settings, log) as port:
-            await _Trial(backend, windows, model, credentials).run(f"http://127.0.0.1:{port}")
-    except (LookUpFailed, Unreachable) as cause:
+            await _Trial(services.client, visit).run(f"http://127.0.0.1:{port}")
+    except (CallFailed, Unreachable) as cause:
         advice = ". Give its key with --api-key" if "answered 40" in str(cause) else ""
-        raise CommandFailed(f"no usable answer from {backend.url}: {cause}{advice}") from None
+        raise CommandFailed(f"no usable answer from {url}: {cause}{advice}") from None
     finally:
-        await windows.close()
-        await backend.close()
+        await services.close()
     _say("The backend keeps to the contract.")
 
 
-async def _survey(url: str, windows: Windows, credentials: Credentials, name: str | None) -> Model:
-    listing = await windows.ask(credentials).model_list()
-    if not listing.data:
-        raise CommandFailed(f"{url} lists no models at {contract.MODELS}. Is it a llama-server?")
-    _say(f"{url} is {listing.product}.")
-    models = list((await windows.survey(listing, credentials, None)).values())
+async def _survey(url: str, catalog: Catalog, credentials: Credentials, name: str | None) -> Visit:
+    """Describe every model, and choose the one to test."""
+    ask = catalog.caller(credentials)
+    listing = await Listing.fetch(ask)
+    models = list((await catalog.survey(listing, ask, None)).values())
+    if not models:
+        raise CommandFailed(f"{url} lists no models at {MODELS}. Is it a model server?")
+    _say(f"{url} is {catalog.backend.name}.")
     for model in models:
         _say(f"  {_describe(model)}")
-    if name:
-        await windows.refresh(model := windows.model(name), credentials)
-        if model.id is None:
-            raise CommandFailed(f"the backend has no model {shown(name)}")
-        return model
-    if running := [model for model in models if model.target and model.target.running]:
-        return running[0]
-    raise CommandFailed(
-        "no model is running, so overflow was not tested. Name one to load with --model."
-    )
+    running = [model.name for model in models if model.target and model.target.running]
+    if not (name or running):
+        raise CommandFailed(
+            "no model is running, so overflow was not tested. Name one to load with --model."
+        )
+    visit = Visit(catalog, name or running[0], credentials)
+    await visit.refresh()
+    if visit.model.id is None:
+        raise CommandFailed(f"the backend has no model {shown(name)}")
+    return visit
 
 
 class _Trial:
-    def __init__(
-        self, backend: Backend, windows: Windows, model: Model, credentials: Credentials
-    ) -> None:
-        self._backend = backend
-        self._windows = windows
-        self._model = model
-        self._credentials = credentials
+    """Sends one model a short prompt, then oversized ones: directly, and through a proxy."""
+
+    def __init__(self, client: BackendClient, visit: Visit) -> None:
+        self._client = client
+        self._visit = visit
 
     async def run(self, proxy_url: str) -> None:
-        model, limits = self._model, self._model.limits
+        window, max_safe_ctx = await self._wake()
+        guard = self._visit.backend.guard
+        guard_bytes = guard.allows(max_safe_ctx) if guard and max_safe_ctx else 0
+        # A digit and a space are at least one token, and in most vocabularies two.
+        text = "7 " * max(window or 0, guard_bytes // 2 + 1)
+        if guard_bytes:
+            await self._expect_guard(text)
+        if window and not (guard_bytes and window * 2 + 64 > guard_bytes):
+            await self._expect_window("7 " * window, window)
+        proxy = BackendClient(proxy_url)
+        try:
+            asking = self._post(proxy, ["Hello", "Hello", "Count.", text, "Say OK."])
+            answer = await _with_progress("waiting for the trimmed prompt to be read", asking)
+        finally:
+            await proxy.close()
+        if answer.status != 200 or headers.TRIMMED not in answer.headers:
+            raise CommandFailed(f"the trimmed retry was not answered: {_tell(answer)}")
+        _say(f"  ok  trimmed and answered: {answer.headers[headers.TRIMMED]}")
+
+    async def _wake(self) -> tuple[int | None, int | None]:
+        """Returns the window and `max_safe_ctx` of the running model."""
+        model, limits = self._visit.model, self._visit.limits
         _say(f"Testing {shown(model.id)}.")
-        answer = await _with_progress(
-            "waiting for the model to load and answer", self._post(self._backend, "Hello")
-        )
+        asking = self._post(self._client, ["Hello"])
+        answer = await _with_progress("waiting for the model to load and answer", asking)
         if answer.status != 200:
-            raise CommandFailed(f"a short prompt was not answered: {answer}")
-        await self._windows.refresh(model, self._credentials)
+            raise CommandFailed(f"a short prompt was not answered: {_tell(answer)}")
+        await self._visit.refresh()
         if model.failure:
             raise model.failure
         if limits.ceiling is None or not limits.ceiling.verified:
@@ -118,77 +130,55 @@ class _Trial:
                 "drift: the model is running, but no route reports its window or max_safe_ctx"
             )
         _say(f"  ok  {_describe(model)}")
-        window, guard = limits.values
-        # A digit and a space are at least one token, and in most vocabularies two.
-        text = "7 " * max(window or 0, contract.guard_allows(guard or 0) // 2 + 1)
-        if guard:
-            await self._expect_guard(text)
-        if window and not (guard and window * 2 + 64 > contract.guard_allows(guard)):
-            await self._expect_window("7 " * window, window)
-        proxy = Backend(proxy_url)
-        try:
-            answer = await _with_progress(
-                "waiting for the trimmed prompt to be read", self._post(proxy, text, True)
-            )
-        finally:
-            await proxy.close()
-        if answer.status != 200 or headers.TRIMMED not in answer.headers:
-            raise CommandFailed(f"the trimmed retry was not answered: {answer}")
-        _say(f"  ok  trimmed and answered: {answer.headers[headers.TRIMMED]}")
+        return limits.values
 
     async def _expect_guard(self, text: str) -> None:
         answer, refusal = await self._refusal(text)
         if not refusal.by_guard:
-            raise CommandFailed(
-                f"drift: expected the guard's code {contract.GUARD_CODE!r}, got {answer}"
-            )
+            raise CommandFailed(f"drift: expected the guard's refusal, got {_tell(answer)}")
         if not refusal.max_safe_ctx:
             raise CommandFailed(
-                f"drift: the guard's refusal has no usable {contract.MAX_SAFE_CTX_HEADER} header"
+                f"drift: the guard's refusal has no usable {headers.CEILING} header"
             )
-        _say(
-            f"  ok  the guard refuses: {answer.status} {contract.GUARD_CODE}, header {refusal.max_safe_ctx}"
-        )
+        code = shown(answer.error.get("code"))
+        _say(f"  ok  the guard refuses: {answer.status} {code}, header {refusal.max_safe_ctx}")
 
     async def _expect_window(self, text: str, window: int) -> None:
         answer, refusal = await self._refusal(text)
-        if refusal.by_guard and self._windows.product is Product.SKEIN:
-            return  # its cached limit is below the fit report's, so the window cannot be reached
-        for field, value in (
-            (contract.WINDOW_FIELD, refusal.window),
-            (contract.PROMPT_TOKENS_FIELD, refusal.prompt_tokens),
-        ):
-            if not value:
-                raise CommandFailed(f"drift: the refusal has no usable {field!r} field")
+        if refusal.by_guard:
+            return  # its cached limit is below the reported one, so the window cannot be reached
+        if not (refusal.window and refusal.prompt_tokens):
+            raise CommandFailed("drift: the refusal lacks the window or the size of the prompt")
         if refusal.window != window:
             raise CommandFailed(
                 f"drift: the refusal gives a window of {refusal.window}, the look-up {window}"
             )
-        _say(
-            f"  ok  the server refuses: {answer.status} {contract.OVERFLOW_TYPE}, {refusal.prompt_tokens} > {window}"
-        )
+        kind = f"{answer.status} {self._visit.backend.refusal_type}"
+        _say(f"  ok  the server refuses: {kind}, {refusal.prompt_tokens} > {window}")
 
-    async def _refusal(self, text: str) -> tuple[Answer, Refusal]:
-        answer = await _with_progress("waiting for the refusal", self._post(self._backend, text))
-        refusal = contract.read_refusal(answer.error, answer.status, answer.headers)
-        if refusal is None:
+    async def _refusal(self, text: str) -> tuple[ErrorReply, Refusal]:
+        backend = self._visit.backend
+        answer = await _with_progress("waiting for the refusal", self._post(self._client, [text]))
+        refusal = backend.read_setback(answer)
+        if not isinstance(refusal, Refusal):
             raise CommandFailed(
-                f"drift: an oversized prompt should get type {contract.OVERFLOW_TYPE!r}, but got {answer}"
+                f"drift: an oversized prompt should get type {backend.refusal_type!r}, "
+                f"but got {_tell(answer)}"
             )
         return answer, refusal
 
-    async def _post(self, server: Backend, text: str, as_history: bool = False) -> Answer:
-        """As history the text is dropped whole, so the model is not kept reading a full window."""
-        turns = ["Hello", "Hello", "Count.", text, "Say OK."] if as_history else [text]
+    async def _post(self, server: BackendClient, turns: list[str]) -> ErrorReply:
+        """The turns are the user's and the model's, in turn."""
         messages = [
-            {"role": "assistant" if n % 2 else "user", "content": turn}
-            for n, turn in enumerate(turns)
+            {"role": "assistant" if number % 2 else "user", "content": turn}
+            for number, turn in enumerate(turns)
         ]
-        body = msgspec.json.encode({"model": self._model.id, "messages": messages, "max_tokens": 1})
-        sent = {**self._credentials, "Content-Type": "application/json"}
-        async with await server.send("POST", "/v1/chat/completions", sent, body) as reply:
+        body = {"model": self._visit.model.id, "messages": messages, "max_tokens": 1}
+        sent = {**self._visit.credentials, "Content-Type": "application/json"}
+        path = "/v1/chat/completions"
+        async with await server.send("POST", path, sent, msgspec.json.encode(body)) as reply:
             try:
-                return Answer(reply.status, reply.headers, contract.read_error(await reply.read()))
+                return ErrorReply(read_error(await reply.read()), reply.status, reply.headers)
             except aiohttp.ClientError:
                 raise Unreachable("its reply broke off") from None
 

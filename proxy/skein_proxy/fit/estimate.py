@@ -15,7 +15,7 @@ def estimate(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
 
 
 def _tokens(text: str) -> int:
-    """Lower-case words merge well and blanks better. Digits, capitals, marks and other scripts hardly do."""
+    """Blanks and lower-case words merge well. Digits, capitals, marks and other scripts do not."""
     data = text.encode()
     without_blanks = data.translate(None, _BLANKS)
     dense = len(without_blanks.translate(None, _LETTERS))

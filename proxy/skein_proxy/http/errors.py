@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from skein_proxy.apis.base import Api, Json
-from skein_proxy.backend import contract
+from skein_proxy.backends import overflow_fields
+from skein_proxy.backends.visit import Visit
 from skein_proxy.trim.report import CannotFit, Obstacle
 from skein_proxy.trim.size import UNLIMITED, Size
-from skein_proxy.window.limits import Limits
+from skein_proxy.window.guard import Guard
 
 
 @dataclass
@@ -43,7 +44,10 @@ def broken_reply() -> Failure:
 
 def body_over_limit(mib: int) -> Failure:
     # Neither 413 nor "too large": agents take both for a context overflow, and compact in a loop.
-    message = f"skein-proxy accepts request bodies of up to {mib} MiB. Its max_body_mib setting raises that."
+    message = (
+        f"skein-proxy accepts request bodies of up to {mib} MiB. "
+        "Its max_body_mib setting raises that."
+    )
     return Failure(400, "body_over_limit", message)
 
 
@@ -51,55 +55,50 @@ def bad_request(message: str) -> Failure:
     return Failure(400, "bad_request", message)
 
 
-def cannot_fit(reason: CannotFit, whole: Size, limit: Size, limits: Limits) -> Failure:
+def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Failure:
     """`whole` is the prompt that the client sent, and `limit` what a trim had to reach."""
-    size, allowed = _on_tighter_meter(reason.size, limit)
-    unit = "tokens" if size == reason.size.tokens else "tokens by llama-skein's byte count"
+    guard = visit.backend.guard
+    size, allowed = _on_tighter_meter(reason.size, limit, guard)
+    by_bytes = guard and size != reason.size.tokens
+    taken = f"{size} tokens" + (f" by {guard.owner}'s byte count" if guard and by_bytes else "")
     match reason.obstacle:
         case Obstacle.FIXED:
             # No overflow wording: compacting cannot help, and an agent would try it in a loop.
             message = (
-                f"The system prompt and tool definitions alone take {size} {unit}, and this model has room for "
-                f"{allowed}. Start the server with a larger --ctx-size, or give the agent fewer tools or a "
-                "shorter system prompt."
+                f"The system prompt and tool definitions alone take {taken}, and this model has "
+                f"room for {allowed}. {visit.backend.how_to_enlarge}, or give the agent fewer "
+                "tools or a shorter system prompt."
             )
-            return Failure(
-                400,
-                "fixed_prompt_too_large",
-                message,
-                {"fixed_tokens": size, "room_tokens": allowed},
-            )
-        case Obstacle.IMAGE if reason.size.guard_bytes > limit.guard_bytes:
+            details = {"fixed_tokens": size, "room_tokens": allowed}
+            return Failure(400, "fixed_prompt_too_large", message, details)
+        case Obstacle.IMAGE if guard and reason.size.guard_bytes > limit.guard_bytes:
             cause = (
-                f"The newest image alone is over llama-skein's guard, which counts its {reason.size.guard_bytes} "
-                f"bytes of base64 as text and allows {limit.guard_bytes}. Send a smaller image."
+                f"The newest image alone is over {guard.owner}'s guard, which counts its "
+                f"{reason.size.guard_bytes} bytes of base64 as text and allows "
+                f"{limit.guard_bytes}. Send a smaller image."
             )
         case Obstacle.IMAGE:
             cause = f"The newest image alone takes about {size} tokens. Send a smaller image."
         case Obstacle.PINNED:
-            cause = f"At their shortest, the system prompt, the task and the newest turn take {size} {unit}."
+            cause = (
+                f"At their shortest, the system prompt, the task and the newest turn take {taken}."
+            )
         case Obstacle.REFUSED:
             cause = "The backend went on refusing it, and skein-proxy has stopped trimming."
-    tokens, allowed = _on_tighter_meter(whole, limit)
-    if allowed >= tokens:
-        allowed = tokens - 1  # the backend refused it, whatever our figures say
+    tokens, allowed = _on_tighter_meter(whole, limit, guard)
+    allowed = min(allowed, tokens - 1)  # the backend refused it, whatever our figures say
     message = (
-        f"prompt is too long: {tokens} tokens > {allowed} maximum. This model's maximum context length is "
-        f"{allowed} tokens; the request exceeds the available context size (context_length_exceeded). {cause}"
+        f"prompt is too long: {tokens} tokens > {allowed} maximum. This model's maximum context "
+        f"length is {allowed} tokens; the request exceeds the available context size "
+        f"(context_length_exceeded). {cause}"
     )
-    window = limits.window.value if limits.window else allowed
-    details = {contract.PROMPT_TOKENS_FIELD: tokens, contract.WINDOW_FIELD: window}
-    return Failure(400, "context_length_exceeded", message, details)
+    window = visit.limits.window.value if visit.limits.window else allowed
+    return Failure(400, "context_length_exceeded", message, overflow_fields(tokens, window))
 
 
-def _on_tighter_meter(size: Size, limit: Size) -> tuple[int, int]:
-    """A size and its limit in tokens. The guard's tokens are its bytes divided by three."""
-    if (
-        limit.guard_bytes < UNLIMITED
-        and size.guard_bytes * limit.tokens > size.tokens * limit.guard_bytes
-    ):
-        return (
-            size.guard_bytes // contract.GUARD_BYTES_PER_TOKEN,
-            limit.guard_bytes // contract.GUARD_BYTES_PER_TOKEN,
-        )
+def _on_tighter_meter(size: Size, limit: Size, guard: Guard | None) -> tuple[int, int]:
+    """A size and its limit, in real tokens or in the guard's."""
+    guard_is_tighter = size.guard_bytes * limit.tokens > size.tokens * limit.guard_bytes
+    if guard and limit.guard_bytes < UNLIMITED and guard_is_tighter:
+        return guard.as_tokens(size.guard_bytes), guard.as_tokens(limit.guard_bytes)
     return size.tokens, limit.tokens

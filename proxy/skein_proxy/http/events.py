@@ -4,7 +4,8 @@ import re
 from enum import Enum, auto
 
 from skein_proxy.apis.base import Json
-from skein_proxy.backend import contract
+from skein_proxy.apis.usage import parse_object
+from skein_proxy.backends import is_loading_text
 
 LONGEST_EVENT = 32 << 20  # beyond this, bytes pass on without waiting for the event's end
 
@@ -42,17 +43,22 @@ def split(events: bytes) -> list[bytes]:
     return _EVENT.findall(events)
 
 
+def read_error(payload: bytes) -> Json:
+    """The error object in a JSON body or event, over any fields beside it."""
+    body = parse_object(payload)
+    error = body.get("error")
+    return body | error if isinstance(error, dict) else body
+
+
 def classify(event: bytes) -> Sign | Json:
     """What an event from the start of a stream shows; for an error, its fields."""
     if event.lstrip().startswith(b"{"):
-        return (
-            contract.read_error(event) or Sign.OUTPUT
-        )  # a front end's JSON error, after its loading text
+        return read_error(event) or Sign.OUTPUT  # a front end's error, after its loading text
     lines = [line.partition(b":") for line in event.splitlines()]
     payload = b"\n".join(value for name, _, value in lines if name in (b"data", b"error"))
     if not payload:
         return Sign.KEEP_ALIVE
-    fields = contract.read_error(payload)
+    fields = read_error(payload)
     if fields.get("error") or ERROR_EVENT.search(event):
         return fields
-    return Sign.LOADING if contract.is_loading_text(fields) else Sign.OUTPUT
+    return Sign.LOADING if is_loading_text(fields) else Sign.OUTPUT

@@ -1,24 +1,25 @@
 """One generation request: send it, and on a refusal trim it and send it again."""
 
-import time
-
 import aiohttp
 from aiohttp import hdrs, web
 
 from skein_proxy.apis import usage
-from skein_proxy.apis.base import ConversationApi, Json
-from skein_proxy.apis.prompt import fields
-from skein_proxy.backend import contract
-from skein_proxy.backend.client import Unreachable, credentials_in
-from skein_proxy.backend.contract import Refusal, Setback
-from skein_proxy.fit.cutter import Send
-from skein_proxy.fit.fitting import Fitting
+from skein_proxy.apis.base import ConversationApi, Json, Unreadable
+from skein_proxy.apis.prompt import Prompt, fields, peek
+from skein_proxy.backends.client import Unreachable, credentials_in
+from skein_proxy.backends.protocol import CannotLoad, Refusal
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.fitter import Fitter
+from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors, headers
-from skein_proxy.http.delivery import Delivery
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.incoming import Route, lacks_json_type
-from skein_proxy.services import Services
-from skein_proxy.status.activity import Record
+from skein_proxy.http.outlet import Outlet
+from skein_proxy.http.record import Record
+from skein_proxy.http.relay import relay
+from skein_proxy.http.reply import Reply
+from skein_proxy.http.services import Services
+from skein_proxy.http.stream import Stream, as_error
 from skein_proxy.trim.report import CannotFit, Obstacle
 
 MOST_SENDS = 3
@@ -35,123 +36,169 @@ class Exchange:
         record: Record,
     ) -> None:
         self._services = services
-        self._windows = services.windows
-        self._api = api = route.api
+        self._route = route
         self._record = record
-        self._credentials = credentials_in(request.headers)
-        prompt = services.skimmer.peek(body)
-        self._model = record.model = self._windows.model(
-            route.model or (prompt.model if prompt else "")
-        )
+        prompt = peek(body)
+        self._original = Attempt(body, prompt or Prompt())
+        name = route.model or self._original.prompt.model
+        self._visit = Visit(services.catalog, name, credentials_in(request.headers))
+        record.model = self._visit.model
         self._headers = headers.for_backend(request.headers)
         self._headers[hdrs.ACCEPT_ENCODING] = "identity"
         if lacks_json_type(self._headers) and (prompt or fields(body) is not None):
-            self._headers["Content-Type"] = "application/json"
-        self._fitting: Fitting | None = None
-        trim_off = request.headers.get(headers.TRIM, "").lower() == "off"
-        if prompt and isinstance(api, ConversationApi) and not trim_off:
-            guarded = api.guarded and route.model is None
-            self._fitting = Fitting(
-                services.fitter, api, body, prompt, self._model, self._credentials, guarded
-            )
-        self._send = self._fitting.original if self._fitting else Send(body, prompt)
-        self._may_shrink = services.settings.shrink_backend_ctx
-        restate = services.settings.usage == "untrimmed"
-        self._delivery = Delivery(
-            request, api, record, self._model.limits, restate, verbatim=trim_off
-        )
+            self._headers[hdrs.CONTENT_TYPE] = "application/json"
+        self._trim_off = request.headers.get(headers.TRIM, "").lower() == "off"
+        self._fitter: Fitter | None = None  # stays None for a request that is never trimmed
+        self._outlet = Outlet(request, route.api, record, self._visit.limits)
 
     async def run(self, target: str) -> web.StreamResponse:
-        schedule = self._model.schedule
-        if schedule.request_began(time.monotonic()):
-            schedule.arm()
         try:
-            return await self._send_until_answered(target)
+            await self._visit.begin()
+            attempt = await self._first_attempt()
+            while True:
+                async with await self._send(attempt, target) as response:
+                    reply = Reply(response)
+                    await reply.read_opening(self._outlet)
+                    retry = await self._next_attempt(attempt, reply)
+                    if retry is None:
+                        return await self._deliver(attempt, reply)
+                attempt = retry
         except Unreachable as cause:
-            self._windows.lost_backend()
-            return await self._delivery.fail(errors.unreachable(self._services.backend.url, cause))
+            self._visit.catalog.lost_backend()
+            return await self._outlet.fail(errors.unreachable(self._services.client.url, cause))
         except Failure as failure:
-            return await self._delivery.fail(failure)
+            if failure.status >= 500:
+                self._visit.catalog.lost_backend()
+            return await self._outlet.fail(failure)
         finally:
-            schedule.request_ended(time.monotonic())
+            self._visit.end()
 
-    async def _send_until_answered(self, target: str) -> web.StreamResponse:
-        await self._windows.before_send(self._model, self._credentials)
-        if self._fitting:
-            self._send = await self._fitting.first()
-        while True:
-            self._record.sending(self._send.report)
-            reply = await self._services.backend.send(
-                "POST", target, self._headers, self._send.body
-            )
-            try:
-                outcome = await self._delivery.pass_on(reply, self)
-            finally:
-                reply.release()
-            if not isinstance(outcome, Setback):
-                return outcome
-            if isinstance(outcome, Refusal):
-                self._send = await self._trim_again(outcome)
+    # Choosing what to send.
 
-    async def _trim_again(self, refusal: Refusal) -> Send:
-        fitting, sends = self._fitting, self._record.sends
-        assert fitting
-        if sends < MOST_SENDS:
-            outcome = await fitting.after(refusal, self._send, last=sends + 1 == MOST_SENDS)
-        else:
-            outcome = CannotFit(Obstacle.REFUSED, await fitting.size())
-        if isinstance(outcome, CannotFit):
-            raise errors.cannot_fit(
-                outcome, await fitting.size(), fitting.limit, self._model.limits
-            )
-        return outcome
+    async def _first_attempt(self) -> Attempt:
+        api, services = self._route.api, self._services
+        if (
+            self._trim_off
+            or not isinstance(api, ConversationApi)
+            or not self._original.prompt.items
+        ):
+            return self._original
+        guard = None if self._route.model else self._visit.backend.guard
+        request = Request(api, self._original, guard)
+        self._fitter = Fitter(request, self._visit, services.threads, services.counts)
+        return await self._fitter.prepare()
 
-    # What `Delivery` tells us of each reply.
+    async def _send(self, attempt: Attempt, target: str) -> aiohttp.ClientResponse:
+        self._record.sending(attempt.report)
+        return await self._services.client.send("POST", target, self._headers, attempt.body)
 
-    async def on_error(
-        self, reply: aiohttp.ClientResponse, error: Json, after_loading: bool
-    ) -> Setback | None:
-        services = self._services
-        if refusal := contract.read_refusal(error, reply.status, reply.headers, after_loading):
-            self._windows.refused(self._model, refusal)
-            services.activity.overflowed(refusal)
-            return refusal if self._fitting and await self._fitting.is_readable() else None
-        if cannot_load := contract.read_cannot_load(error):
-            may, self._may_shrink = self._may_shrink and self._record.sends < MOST_SENDS, False
-            shrunk = may and await services.shrinker.shrink(
-                self._model, cannot_load, self._credentials
-            )
-            services.activity.could_not_load(self._record, cannot_load, shrunk)
-            return cannot_load if shrunk else None
+    async def _next_attempt(self, attempt: Attempt, reply: Reply) -> Attempt | None:
+        """None if the client should get this reply."""
+        setback = reply.error and self._visit.backend.read_setback(reply.error)
+        if setback:
+            self._record.setbacks += (setback,)
+        match setback:
+            case Refusal():
+                return await self._trim_again(attempt, setback)
+            case CannotLoad():
+                return attempt if await self._shrink(setback) else None
         if reply.status >= 500:
-            self._model.schedule.arm()  # it may be loading anew, at another size
+            self._visit.model.schedule.arm()  # it may be loading anew, at another size
         return None
 
-    async def on_output(self, streaming: bool) -> None:
-        if self._fitting:
-            self._fitting.settle()
-        # Behind a front end a look-up may queue until a stream ends, so ask now only if the header needs it.
-        ceiling = self._model.limits.ceiling
-        if not (streaming and ceiling and ceiling.verified) and self._windows.woken(
-            self._model, self._credentials
-        ):
-            await self._windows.hold(self._model)
+    async def _trim_again(self, refused: Attempt, refusal: Refusal) -> Attempt | None:
+        self._visit.saw_refusal(refusal)
+        fitter, sends_left = self._fitter, MOST_SENDS - self._record.sends
+        if fitter is None:
+            return None
+        try:
+            await fitter.request.document()
+        except Unreadable:
+            return None
+        if sends_left:
+            outcome = await fitter.after_refusal(refusal, refused, is_last=sends_left == 1)
+        else:
+            outcome = CannotFit(Obstacle.REFUSED, await fitter.size())
+        if isinstance(outcome, CannotFit):
+            raise errors.cannot_fit(outcome, await fitter.size(), fitter.limit, self._visit)
+        return outcome
 
-    def on_end(self, reply: bytes) -> None:
-        api, prompt, window = self._api, self._send.prompt, self._model.limits.window
-        self._windows.woken(self._model, self._credentials)
-        tokens = self._record.tokens = usage.prompt_tokens(api, reply)
-        if self._fitting:
-            self._fitting.answered(self._send, tokens)
+    async def _shrink(self, setback: CannotLoad) -> bool:
+        record = self._record
+        if not self._services.may_shrink or record.shrunk or record.sends == MOST_SENDS:
+            return False
+        record.shrunk = await self._visit.shrink(setback)
+        return record.shrunk
+
+    # Passing the reply on.
+
+    async def _deliver(self, attempt: Attempt, reply: Reply) -> web.StreamResponse:
+        api, outlet = self._route.api, self._outlet
+        if self._fitter:
+            self._fitter.release_body()
+        if outlet.stream is not None and not reply.is_stream:
+            error = reply.error and reply.error.error
+            said = error or {"error": f"The backend answered {reply.status}."}
+            return await outlet.end_with_error(as_error(said))
+        if reply.status == 200:
+            await self._look_up_for_header(reply)
+        if reply.is_stream:
+            return await self._deliver_stream(attempt, reply)
+        if not reply.is_whole:
+            return await relay(outlet.request, reply.response, outlet.headers(reply.headers))
+        body = reply.body
+        if reply.status == 200:
+            self._learn(attempt, [usage.parse_object(body)])
+            body = usage.restate_body(api, body, self._removed) if self._removed else body
+        return web.Response(status=reply.status, body=body, headers=outlet.headers(reply.headers))
+
+    async def _deliver_stream(self, attempt: Attempt, reply: Reply) -> web.StreamResponse:
+        record, had_begun = self._record, self._outlet.stream is not None
+        response = await self._outlet.begin_stream(reply.headers)
+        if had_begun and record.report and headers.TRIMMED not in response.headers:
+            await response.write(f": {headers.TRIMMED}: {record.report}\n\n".encode())
+        stream = Stream(reply, self._outlet, self._route.api, self._removed, self._trim_off)
+        try:
+            if not await stream.pass_on():
+                record.failure = errors.broken_reply().code
+                self._visit.catalog.lost_backend()
+        finally:
+            # Some clients hang up at the last event, before the backend has closed its reply.
+            if stream.is_complete:
+                record.status = response.status
+                self._learn(attempt, stream.ends())
+        return response
+
+    async def _look_up_for_header(self, reply: Reply) -> None:
+        """The model is running now, so this may be the first chance to learn its window."""
+        ceiling = self._visit.limits.ceiling
+        # Behind a front end a look-up may queue until a stream ends, so ask only if need be.
+        can_wait = ceiling and ceiling.verified and not reply.is_whole
+        if not can_wait and self._visit.look_again():
+            await self._visit.hold()
+
+    def _learn(self, attempt: Attempt, objects: list[Json]) -> None:
+        """From a whole reply, or the first and last events of a stream."""
+        api, visit = self._route.api, self._visit
+        visit.look_again()
+        used = usage.read(api, objects)
+        if used.prompt is None and objects:
+            used = visit.backend.read_usage(objects[-1])
+        self._record.tokens = used.prompt
+        if self._fitter:
+            self._fitter.answered(attempt, used.prompt)
         # Either of these shows a window other than the one that we know.
-        cap = min((prompt and prompt.output_cap) or ALMOST_EMPTY, ALMOST_EMPTY)
-        cut_short = (
-            api.stopped_at_length.search(reply) and (usage.reply_tokens(api, reply) or cap) < cap
+        cap = min(attempt.prompt.output_cap or ALMOST_EMPTY, ALMOST_EMPTY)
+        cut_short = (used.reply or cap) < cap and any(map(api.stopped_at_length, objects))
+        window = visit.limits.window
+        overlong = (
+            window and (used.prompt or 0) >= window.value and isinstance(api, ConversationApi)
         )
-        if cut_short or (
-            tokens and window and tokens >= window.value and isinstance(api, ConversationApi)
-        ):
-            self._model.schedule.arm()
+        if cut_short or overlong:
+            visit.model.schedule.arm()
 
-    def on_break(self) -> None:
-        self._windows.lost_backend()
+    @property
+    def _removed(self) -> int:
+        """The tokens to add to the usage, so that the agent sees its true size and can compact."""
+        report = self._record.report
+        return report.removed if report and self._services.restates_usage else 0

@@ -1,15 +1,15 @@
 """Our public headers, and the rules for which of the others cross the proxy."""
 
-import os
-from collections.abc import Iterator, Mapping
+import secrets
+from collections.abc import Mapping
 
 from aiohttp import hdrs
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
-from skein_proxy.backend.contract import MAX_SAFE_CTX_HEADER
+from skein_proxy.backends import CEILING_HEADER
 from skein_proxy.window.limits import Ceiling
 
-CEILING = istr(MAX_SAFE_CTX_HEADER)
+CEILING = istr(CEILING_HEADER)
 VERIFIED = istr("X-Skein-Ctx-Verified")
 TRIMMED = istr("X-Skein-Trimmed")
 TRIM = istr("X-Skein-Trim")
@@ -52,22 +52,10 @@ def add_ceiling(headers: CIMultiDict[str], ceiling: Ceiling | None) -> None:
         headers[VERIFIED] = "true" if ceiling.verified else "false"
 
 
-def _random_ids() -> Iterator[str]:
-    while True:
-        digits = os.urandom(
-            4096
-        ).hex()  # in bulk, since a draw for each request shows in the benchmark
-        for start in range(0, len(digits), 16):
-            yield digits[start : start + 16]
-
-
-_ids = _random_ids()
-
-
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get(REQUEST_ID, "")
     usable = 0 < len(given) <= 200 and given.isascii() and given.isprintable()
-    return given if usable else next(_ids)
+    return given if usable else secrets.token_hex(8)
 
 
 def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIMultiDict[str]:

@@ -2,17 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote
 
 from aiohttp import HttpVersion11, hdrs, web
 from multidict import CIMultiDict
 
 from skein_proxy.apis import BY_PATH
 from skein_proxy.apis.base import Api
-from skein_proxy.backend import contract
+from skein_proxy.backends import model_in_prefix
 from skein_proxy.http import errors
 
-_UPSTREAM = re.compile(f"{contract.UPSTREAM}(.+?)({'|'.join(map(re.escape, BY_PATH))})")
+_PREFIXED = re.compile(f"(.+?)({'|'.join(map(re.escape, BY_PATH))})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +26,15 @@ _ROUTES = {path: Route(api) for path, api in BY_PATH.items()}
 def generation_route(method: str, path: str) -> Route | None:
     if method != "POST":
         return None
-    if path.startswith(contract.UPSTREAM) and (match := _UPSTREAM.fullmatch(path)):
-        return Route(BY_PATH[match[2]], unquote(match[1]))
-    return _ROUTES.get(path)
+    if path in _ROUTES:
+        return _ROUTES[path]
+    match = _PREFIXED.fullmatch(path)
+    model = match and model_in_prefix(match[1])
+    return Route(BY_PATH[match[2]], model) if match and model else None
 
 
 def target_of(request: web.BaseRequest) -> str:
-    """The path and query as the client spelled them. Only the backend's address ever goes in front."""
+    """The path and query as the client spelled them. Only the backend's address goes in front."""
     target = request.raw_path
     if target.startswith(("http://", "https://")):
         target = request.rel_url.raw_path_qs
@@ -71,5 +72,5 @@ async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
 
 
 def lacks_json_type(headers: CIMultiDict[str]) -> bool:
-    """`curl -d` labels JSON as a form. llama-skein would then not see the model, or skip its guard."""
+    """`curl -d` labels JSON as a form. A front end would then miss the model, or skip its guard."""
     return "json" not in headers.get(hdrs.CONTENT_TYPE, "").lower()

@@ -4,16 +4,14 @@ import msgspec
 
 from skein_proxy.apis import BY_PATH, CHAT, MESSAGES, RESPONSES
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable
-from skein_proxy.apis.prompt import Prompt, guard_count, peek
-from skein_proxy.backend import contract
-from skein_proxy.backend.client import Credentials
-from skein_proxy.backend.lookups import LookUpFailed
-from skein_proxy.backend.tokenizer import CountingFailed
-from skein_proxy.backend.windows import Model
-from skein_proxy.fit.cutter import Send
-from skein_proxy.fit.fitting import Fitting
+from skein_proxy.apis.prompt import Prompt, peek
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.client import Credentials
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.fitter import Fitter
+from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors
-from skein_proxy.services import Services
+from skein_proxy.http.services import Services
 from skein_proxy.trim.report import CannotFit, Fate
 from skein_proxy.trim.size import UNLIMITED
 
@@ -38,32 +36,35 @@ async def explain(
         if (prompt := peek(body)) is None:
             raise Unreadable
         api = _APIS[api_name] if api_name else _api_of(prompt)
-        model = services.windows.model(prompt.model)
-        fitting = Fitting(services.fitter, api, body, prompt, model, credentials, api.guarded)
-        document = await fitting.sizer.document()
-        outcome = await _outcome(fitting, await _is_awake(services, model, credentials))
+        visit = Visit(services.catalog, prompt.model, credentials)
+        await visit.refresh()
+        request = Request(api, Attempt(body, prompt), visit.backend.guard)
+        document = await request.document()
+        fitter = Fitter(request, visit, services.threads, services.counts)
+        outcome = await _outcome(fitter, await _is_awake(visit))
     except (Unreadable, ValueError, RecursionError):
         raise errors.bad_request(
-            "This is not a conversation that skein-proxy can read, so it would be forwarded as it is. "
-            "Post the JSON body of a chat, messages or responses request."
+            "This is not a conversation that skein-proxy can read, so it would be forwarded as it "
+            "is. Post the JSON body of a chat, messages or responses request."
         ) from None
-    size, limit, limits = await fitting.size(), fitting.limit, model.limits
-    send = outcome if isinstance(outcome, Send) else fitting.original
+    size, limit, limits = await fitter.size(), fitter.limit, visit.limits
+    send = outcome if isinstance(outcome, Attempt) else fitter.original
     fates, report = send.trim.fates if send.trim else {}, send.report
+    guard = request.guard
     answer: Json = {
         "api": api.name,
-        "model": model.id or model.name,
+        "model": visit.model.id or visit.model.name,
         "outcome": "trimmed" if report else "forwarded",
         "ceiling": limits.ceiling and limits.ceiling.value,
         "tokens": {
             "before": report.before if report else size.tokens,
             "after": report.after if report else size.tokens,
-            "limit": fitting.allowed_tokens if limits.window else None,
-            "estimated": fitting.estimating,
+            "limit": fitter.allowed_tokens if limits.window else None,
+            "estimated": fitter.estimating,
         },
         "guard": {
-            "before": size.guard_bytes // contract.GUARD_BYTES_PER_TOKEN,
-            "after": guard_count(send.prompt or prompt) // contract.GUARD_BYTES_PER_TOKEN,
+            "before": guard.as_tokens(size.guard_bytes) if guard else 0,
+            "after": guard.as_tokens(request.guard_bytes(send)) if guard else 0,
             "limit": limits.values[1] if limit.guard_bytes < UNLIMITED else None,
         },
         "messages": [
@@ -78,31 +79,29 @@ async def explain(
     if isinstance(outcome, CannotFit):
         answer |= {
             "outcome": "cannot_fit",
-            "error": errors.cannot_fit(outcome, size, limit, limits).error,
+            "error": errors.cannot_fit(outcome, size, limit, visit).error,
         }
     return answer
 
 
-async def _outcome(fitting: Fitting, awake: bool) -> Send | CannotFit:
-    fitting.estimating = not awake
+async def _outcome(fitter: Fitter, awake: bool) -> Attempt | CannotFit:
+    fitter.estimating = not awake
     try:
-        over = await fitting.is_over()
-    except CountingFailed:
-        fitting.estimating = True
-        over = await fitting.is_over()
-    return await fitting.cut() if over else fitting.original
+        over = await fitter.is_over()
+    except CallFailed:
+        fitter.estimating = True
+        over = await fitter.is_over()
+    return await fitter.cut() if over else fitter.original
 
 
-async def _is_awake(services: Services, model: Model, credentials: Credentials) -> bool:
+async def _is_awake(visit: Visit) -> bool:
     """Counting would load or wake a model that is not, and no prompt is about to."""
-    await services.windows.refresh(model, credentials)
+    target, ask = visit.model.target, visit.catalog.caller(visit.credentials)
     try:
         return bool(
-            model.target
-            and not model.failure
-            and await services.windows.ask(credentials).is_awake(model.target)
+            target and not visit.model.failure and await visit.backend.is_awake(target, ask)
         )
-    except LookUpFailed:
+    except CallFailed:
         return False
 
 

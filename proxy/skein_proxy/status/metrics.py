@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label takes a client's text: a model is named only by an id that the backend lists."""
+"""Prometheus metrics. No label takes a client's text: a model has the id that the backend lists."""
 
 import asyncio
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from skein_proxy.backend.windows import Model
+from skein_proxy.backends.catalog import Model
 
 _ADDED_SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
 

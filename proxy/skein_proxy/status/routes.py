@@ -1,5 +1,6 @@
 """The proxy's own routes."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
@@ -9,13 +10,15 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from skein_proxy import __version__
 from skein_proxy.apis.base import Json
-from skein_proxy.backend.client import credentials_in
-from skein_proxy.backend.lookups import LookUpFailed
-from skein_proxy.backend.windows import Model
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.catalog import Model
+from skein_proxy.backends.client import credentials_in
+from skein_proxy.backends.listing import Listing
 from skein_proxy.http import errors
 from skein_proxy.http.errors import Failure
-from skein_proxy.services import Services
+from skein_proxy.http.services import Services
 from skein_proxy.status import page
+from skein_proxy.status.activity import Activity
 from skein_proxy.status.explain import explain
 
 PREFIX = "/_proxy/"
@@ -28,8 +31,10 @@ def is_ours(path: str) -> bool:
 
 
 class Status:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, activity: Activity) -> None:
         self._services = services
+        self._catalog = services.catalog
+        self._activity = activity
         self._routes: dict[str, tuple[str, _Handler]] = {
             "": ("GET", self._page),
             "health": ("GET", self._health),
@@ -49,7 +54,6 @@ class Status:
         method, handler = self._routes[name]
         if request.method != method and (request.method, method) != ("HEAD", "GET"):
             raise Failure(405, "method_not_allowed", f"Use {method} for {PREFIX}{name}.")
-        self._services.activity.catch_up()
         return await handler(request, body)
 
     async def _health(self, request: web.BaseRequest, body: bytes) -> web.Response:
@@ -59,24 +63,25 @@ class Status:
         return _json({"backend": self._backend(), "models": self._models()})
 
     async def _metrics(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        text = self._services.activity.metrics.render(self._services.windows.known())
+        text = self._activity.metrics.render(self._catalog.known())
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _page(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        html = page.render(self._backend(), self._models(), self._services.activity.recent)
+        html = page.render(self._backend(), self._models(), self._activity.recent)
         headers = {"Content-Security-Policy": page.POLICY, "Cache-Control": "no-store"}
         return web.Response(text=html, content_type="text/html", headers=headers)
 
     async def _refresh(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        windows, credentials = self._services.windows, credentials_in(request.headers)
+        catalog = self._catalog
+        ask = catalog.caller(credentials_in(request.headers))
         before = {row["model"]: row for row in self._models()}
         try:
-            listing = await windows.ask(credentials).model_list()
-        except LookUpFailed as cause:
-            raise errors.unreachable(self._services.backend.url, cause) from None
-        listed = (await windows.survey(listing, credentials, None)).values()
-        for alias in [model for model in windows.known() if model not in listed]:
-            await windows.refresh(alias, credentials)
+            listing = await Listing.fetch(ask)
+        except CallFailed as cause:
+            raise errors.unreachable(self._services.client.url, cause) from None
+        listed = (await catalog.survey(listing, ask, None)).values()
+        for alias in [model for model in catalog.known() if model not in listed]:
+            await asyncio.wait([catalog.look_up(alias, ask)])
         rows = self._models()
         changed = [
             {"model": row["model"], "figure": figure, "from": old, "to": row[figure]}
@@ -94,15 +99,15 @@ class Status:
         )
 
     def _backend(self) -> Json:
-        backend = self._services.backend
+        backend = self._services.client
         return {
             "url": backend.url,
-            "kind": self._services.windows.product,
+            "kind": self._catalog.backend.name if self._catalog.is_identified else None,
             "reachable": backend.reachable,
         }
 
     def _models(self) -> list[Json]:
-        return sorted(map(_row, self._services.windows.known()), key=lambda row: str(row["model"]))
+        return sorted(map(_row, self._catalog.known()), key=lambda row: str(row["model"]))
 
 
 def _row(model: Model) -> Json:

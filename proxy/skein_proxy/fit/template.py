@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from skein_proxy.backend.tokenizer import CountingFailed, Tokenizer
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.trim.size import Template
 
 _WORD = "a"
@@ -29,11 +30,11 @@ async def measure_template(
     with_turn = await tokenizer.render({**options, "messages": [*opening, *_TURN]})
     try:
         with_call = await tokenizer.render({**options, "messages": [*opening, *_TOOL_STEP]})
-    except CountingFailed as error:
+    except CallFailed as error:
         if error.status not in (400, 500):
             raise
         with_call = plain  # this template raises on tool calls
-    base, turn, step, word, thought, arguments = await tokenizer.count_each(
+    base, turn, step, word, thought, arguments = await tokenizer.count(
         [plain, with_turn, with_call, _WORD, _THOUGHT, _ARGUMENTS]
     )
     shows_old, shows = (

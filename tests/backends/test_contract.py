@@ -1,4 +1,4 @@
-"""Holds the contract module, and the doubles, to the recorded responses and a real llama-server."""
+"""Holds the backends, and the doubles, to the recorded responses and a real llama-server."""
 
 import json
 import re
@@ -6,22 +6,26 @@ import re
 import pytest
 
 from skein_proxy.apis.prompt import guard_count, peek
-from skein_proxy.backend import contract, reports
-from skein_proxy.backend.contract import Product, Refusal
+from skein_proxy.backends import KINDS, llama_server, llama_skein
+from skein_proxy.backends.protocol import ErrorReply, Refusal, Target
+from skein_proxy.backends.visit import Visit
 from skein_proxy.http import events
 from tests.support import wire
 from tests.support.client import PATHS, Client
 from tests.support.conversations import request, tool_loop
 from tests.support.doubles import Skein, Swap
+from tests.support.fake import CannedClient, catalog_of
 from tests.support.servers import ROOT, start_tiny
 
 
 def refusal_in(status, headers, body):
-    if status != 200:
-        return contract.read_refusal(contract.read_error(body), status, headers)
-    *before, last = map(events.classify, events.split(body))
-    loading = set(before) == {events.Sign.LOADING}
-    return contract.read_refusal(last, status, headers, loading) if isinstance(last, dict) else None
+    error, loading = events.read_error(body), False
+    if status == 200:
+        *before, error = map(events.classify, events.split(body))
+        loading = set(before) == {events.Sign.LOADING}
+    if not isinstance(error, dict):
+        return None
+    return llama_skein.LlamaSkein().read_setback(ErrorReply(error, status, headers, loading))
 
 
 def recorded_refusal(name):
@@ -53,57 +57,54 @@ def test_our_count_is_the_guards_to_the_byte(name):
     case = wire.recorded(name)
     body = json.dumps(wire.unabridged(case["request"]["body"]))
     assert len(body) == case["request"]["body_bytes"]
-    count = guard_count(peek(body.encode()))
+    count = guard_count(peek(body.encode()), llama_skein.GUARD)
     if case["status"] == 200:
-        assert count == contract.guard_allows(1628)
+        assert count == llama_skein.GUARD.allows(1628)
     else:
-        assert count > contract.guard_allows(int(case["headers"][contract.MAX_SAFE_CTX_HEADER]))
+        assert count > llama_skein.GUARD.allows(int(case["headers"][llama_skein.CEILING_HEADER]))
         assert f"(~{count // 3} tokens)" in case["body"]
 
 
-def test_the_recorded_reports():
-    def report(shape, name):
-        return shape.model_validate_json(wire.recorded(name)["body"])
+async def looked_up(name, **routes):
+    """The backend's name, and the model as the catalog has it after these recorded answers."""
+    bodies = {path: wire.recorded(case)["body"] for path, case in routes.items()}
+    visit = Visit(catalog_of(CannedClient(bodies), KINDS), name, {})
+    await visit.refresh()
+    return visit.backend.name, visit.model.target, visit.limits.values
 
-    skein, swap = (
-        report(reports.ModelList, "skein-models-loaded"),
-        report(reports.ModelList, "swap-models"),
+
+async def test_the_recorded_reports():
+    models, fit, props = "/v1/models", "/api/fit/tiny", "/upstream/tiny/props"
+    skein = {models: "skein-models-loaded", fit: "skein-fit-model", props: "skein-upstream-props"}
+    running = ("llama-skein", Target("tiny", True, configured=8192), (8192, 3440))
+    assert await looked_up("tiny", **skein) == running
+    assert await looked_up("nick", **skein, **{"/api/fit/nick": "skein-fit-alias"}) == running
+    assert (await looked_up("tiny", **skein | {fit: "skein-fit-zero"}))[2] == (8192, None)
+    assert (await looked_up("", **{models: "skein-models-with-default"}))[1].id == "tiny"
+    swap = {models: "swap-models", "/running": "swap-running", props: "skein-upstream-props"}
+    assert await looked_up("tiny-alias", **swap) == (
+        "llama-swap",
+        Target("tiny", True),
+        (8192, None),
     )
-    assert (skein.product, swap.product) == (Product.SKEIN, Product.SWAP)
-    assert [(model.id, model.context_length) for model in skein.data if model.running] == [
-        ("tiny", 8192)
-    ]
-    assert report(reports.ModelList, "skein-models-with-default").find("").id == "tiny"
-    assert swap.find("tiny-alias").id == "tiny"
-    assert report(reports.Fit, "skein-fit-alias") == reports.Fit(model="tiny", max_safe_ctx=3440)
-    assert report(reports.Fit, "skein-fit-zero").max_safe_ctx is None
-    assert report(reports.FitList, "skein-fit-all").models[0].max_safe_ctx == 1628
-    assert report(reports.Props, "skein-upstream-props").window == 8192
-    assert report(reports.RunningList, "swap-running").has("tiny")
+    report = llama_skein.FitList.model_validate_json(wire.recorded("skein-fit-all")["body"])
+    assert report.models[0].max_safe_ctx == 1628
 
 
 @pytest.mark.parametrize("value", [0, -1, 8192.5, "8192", True, None, [8192], 10**30])
 def test_only_a_positive_whole_number_is_a_limit(value):
     assert (
-        reports.Props.model_validate({"default_generation_settings": {"n_ctx": value}}).window
+        llama_server.Props.model_validate({"default_generation_settings": {"n_ctx": value}}).window
         is None
     )
 
 
-def test_no_other_module_spells_the_contract():
-    names = "|".join(
-        [
-            contract.OVERFLOW_TYPE,
-            contract.GUARD_CODE,
-            contract.CANNOT_LOAD_TYPE,
-            '"n_ctx"',
-            "Safe-Ctx",
-        ]
-    )
-    spelling = [
-        path.name for path in (ROOT / "proxy").rglob("*.py") if re.search(names, path.read_text())
-    ]
-    assert spelling == ["contract.py"]
+def test_nothing_outside_backends_names_a_server_or_spells_its_contract():
+    words = 'llama-s|llama.cpp|exceed_context_size|"n_ctx"|Safe-Ctx|/upstream'
+    package = ROOT / "proxy" / "skein_proxy"
+    files = [path for path in package.rglob("*.py") if path.parent != package / "backends"]
+    assert len(files) > 30
+    assert [path.name for path in files if re.search(words, path.read_text())] == []
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -125,8 +126,9 @@ def agrees(ours, theirs):
     return type(ours) is type(theirs)
 
 
-SAME_SHAPE = """fit-alias fit-all fit-model fit-unknown-model fit-zero form-content-type guard-last-accepted
-models-with-default patch-ctx root-props running unauthorized unknown-model upstream-props loading-then-answer"""
+SAME_SHAPE = """fit-alias fit-all fit-model fit-unknown-model fit-zero form-content-type
+guard-last-accepted models-with-default patch-ctx root-props running unauthorized unknown-model
+upstream-props loading-then-answer"""
 
 
 @pytest.mark.parametrize(

@@ -15,25 +15,24 @@ from aiohttp import hdrs
 from aiohttp.connector import Connection
 from yarl import URL
 
-from skein_proxy.backend.contract import CREDENTIAL_HEADERS
-
 Credentials = Mapping[str, str]
 
+CREDENTIAL_HEADERS = ("Authorization", "X-Api-Key")
 CONNECT_SECONDS = 10
 # Under llama-server's 5 s, so that we retire an idle connection before it does.
 KEEP_ALIVE_SECONDS = 2
-# A kept connection that is reset, or closes this soon, without a byte of answer, was closed before the
-# request was read. One that closes later may have run a generation, which must not run twice.
+# A kept connection that is reset, or closes this soon, without a byte of answer, was closed before
+# the request was read. One that closes later may have run a generation, which must not run twice.
 STALE_SECONDS = 0.25
 _WRITE_IN_PARTS = 1 << 20
-# aiohttp makes these up where they are missing. It has a faster path if it need not be told to leave any out.
+# aiohttp makes these headers up where they are missing, unless it is told not to.
 _MADE_UP = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
 
 _reused: ContextVar[bool] = ContextVar("reused")
 
 
 class Unreachable(Exception):
-    """The backend gave no HTTP answer. The message is the cause, and holds nothing from the request."""
+    """No HTTP answer came. The message is the cause, and holds nothing from the request."""
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -66,7 +65,7 @@ def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
     )
 
 
-class Backend:
+class BackendClient:
     def __init__(self, url: str) -> None:
         self.url = url
         self.reachable: bool | None = None  # as of the last attempt
@@ -85,7 +84,7 @@ class Backend:
         body: bytes,
         decompress: bool = True,
     ) -> aiohttp.ClientResponse:
-        """`target` starts with a slash, and goes out as it is. The caller releases the response."""
+        """`target` starts with a slash, and goes as it is. The caller releases the response."""
         url = URL(self.url + target, encoded=True)
         session = self._pooled
         while True:

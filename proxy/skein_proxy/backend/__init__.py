@@ -1,1 +1,0 @@
-"""Everything that knows or calls llama-server, llama-skein and llama-swap."""

@@ -1,0 +1,76 @@
+"""The calls that the proxy makes of its own accord, and the reading of their answers."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from skein_proxy.apis.base import positive_int
+from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
+
+Limit = Annotated[int | None, BeforeValidator(positive_int)]  # anything else reads as None
+
+
+class Answer(BaseModel):
+    """The base of what a backend reports. Fields that we do not name are ignored."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+A = TypeVar("A", bound=Answer)
+
+
+class CallFailed(Exception):
+    """No answer, which is not the same as an answer without a figure. It fails no request."""
+
+    def __init__(self, cause: str, status: int | None = None, timed_out: bool = False) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.timed_out = timed_out
+
+
+@dataclass(frozen=True)
+class Caller:
+    """One round of calls, with the credentials of the request that caused them."""
+
+    client: BackendClient
+    credentials: Credentials
+    seconds: float  # for each call
+    surveying: bool = False  # the round goes through every model
+    _asked: dict[str, asyncio.Future[bytes]] = field(default_factory=dict, init=False)
+
+    def anew(self, seconds: float | None = None) -> Self:
+        """Another round, in which every route is asked again."""
+        return replace(self, seconds=seconds or self.seconds)
+
+    async def get(self, path: str, shape: type[A]) -> A | None:
+        """Asks each route once in a round. None means that the backend has no such report."""
+        if path not in self._asked:
+            self._asked[path] = asyncio.ensure_future(self.call("GET", path))
+        try:
+            return shape.model_validate_json(await self._asked[path])
+        except ValidationError:
+            return None
+        except CallFailed as failure:
+            if failure.status and failure.status < 500 and failure.status not in _TRY_LATER:
+                return None
+            raise
+
+    async def call(self, method: str, path: str, body: object = None) -> bytes:
+        """The body of a successful answer. Anything else raises `CallFailed`."""
+        route = path.partition("?")[0]
+        try:
+            async with asyncio.timeout(self.seconds):
+                status, answer = await self.client.call(method, path, self.credentials, body)
+        except TimeoutError:
+            cause = f"{route} did not answer within {self.seconds:g} s"
+            raise CallFailed(cause, timed_out=True) from None
+        except (Unreachable, RecursionError) as error:
+            raise CallFailed(str(error)) from None
+        if status >= 300:
+            raise CallFailed(f"{route} answered {status}", status)
+        return answer
+
+
+_TRY_LATER = (401, 403, 408, 429)

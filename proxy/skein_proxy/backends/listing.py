@@ -1,0 +1,42 @@
+"""The model list that every OpenAI-compatible server has, and by which servers are told apart."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import OnErrorOmit, TypeAdapter
+
+from skein_proxy.backends.caller import Answer, Caller
+
+MODELS = "/v1/models"
+
+
+class Listed(Answer):
+    """One entry. A backend subclasses it to read the fields that are its own."""
+
+    id: str
+    owned_by: object = None
+
+
+L = TypeVar("L", bound=Listed)
+
+
+class Listing(Answer):
+    data: list[Any]
+
+    @classmethod
+    async def fetch(cls, ask: Caller) -> "Listing":
+        return await ask.get(MODELS, cls) or cls(data=[])
+
+    def entries(self, shape: type[L]) -> list[L]:
+        """Those that have this shape."""
+        entries: list[L] = _reader(shape).validate_python(self.data)
+        return entries
+
+    @property
+    def owner(self) -> object:
+        return next((entry.owned_by for entry in self.entries(Listed)), None)
+
+
+@cache
+def _reader(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[OnErrorOmit[shape]])

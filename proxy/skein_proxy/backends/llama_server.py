@@ -1,0 +1,149 @@
+"""llama.cpp's llama-server, with one model or as a router of several."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+from pydantic import AliasPath, Field
+
+from skein_proxy.apis.base import Json, positive_int
+from skein_proxy.apis.usage import Usage
+from skein_proxy.backends.caller import Answer, Caller, CallFailed, Limit
+from skein_proxy.backends.listing import Listed, Listing
+from skein_proxy.backends.protocol import Backend, ErrorReply, Refusal, Setback, Target, Tokenizer
+
+OWNER = "llamacpp"
+OVERFLOW_TYPE = "exceed_context_size_error"
+
+# /tokenize takes a list that mixes texts with token ids, and hands the ids back unchecked. An id
+# that no vocabulary has thus keeps many texts apart in one call.
+_SEPARATOR = -1
+
+T = TypeVar("T")
+
+
+class Entry(Listed):
+    """Its `context_length`, where it has one, is the training length, and so is not read."""
+
+    aliases: list[str] | None = None
+    window: Limit = Field(None, validation_alias=AliasPath("meta", "n_ctx"))
+    file_size: Limit = Field(None, validation_alias=AliasPath("meta", "size"))
+    status: object = Field(None, validation_alias=AliasPath("status", "value"))  # in a router
+
+    def as_target(self, running: bool) -> Target:
+        return Target(self.id, running, self.window, version=self.file_size)
+
+
+class Props(Answer):
+    window: Limit = Field(None, validation_alias=AliasPath("default_generation_settings", "n_ctx"))
+    is_sleeping: bool = False
+
+
+def overflow_fields(prompt_tokens: int, window: int) -> Json:
+    """The figures of a refusal. Agents know them by these names, so our own error has them too."""
+    return {"n_prompt_tokens": prompt_tokens, "n_ctx": window}
+
+
+class LlamaServer(Backend):
+    name = "llama-server"
+    how_to_enlarge = "Start the server with a larger --ctx-size"
+    refusal_type = OVERFLOW_TYPE
+    has_one_model = True
+
+    @classmethod
+    async def recognises(cls, listing: Listing, ask: Caller) -> bool:
+        return listing.owner == OWNER
+
+    async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
+        return next((entry.as_target(running=True) for entry in listing.entries(Entry)), Target())
+
+    async def read_window(self, target: Target, ask: Caller) -> int | None:
+        props = await ask.get(self.props_path(target), Props)
+        return props.window if props else None
+
+    async def is_awake(self, target: Target, ask: Caller) -> bool:
+        props = await ask.get(self.props_path(target), Props) if target.running else None
+        return bool(props and not props.is_sleeping)
+
+    def props_path(self, target: Target) -> str:
+        return "/props"
+
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
+        return LlamaTokenizer(ask, target.id or name)
+
+    def read_usage(self, last: Json) -> Usage:
+        """A chat stream has no usage unless the client asks, but it ends with timings."""
+        match last:
+            case {"timings": {"prompt_n": int(read), "predicted_n": int(written)} as timings}:
+                return Usage(read + (positive_int(timings.get("cache_n")) or 0), written)
+        return Usage()
+
+    def read_setback(self, reply: ErrorReply) -> Setback | None:
+        """The type alone decides: 400, 413 and 200 all carry overflows, and other things too."""
+        if reply.error.get("type") != OVERFLOW_TYPE:
+            return None
+        form = "server"
+        if reply.status == 200:
+            form = "after_loading" if reply.after_loading else "in_stream"
+        window, tokens = reply.error.get("n_ctx"), reply.error.get("n_prompt_tokens")
+        return Refusal(form, positive_int(window), positive_int(tokens))
+
+
+class LlamaRouter(LlamaServer):
+    name = "llama-server in router mode"
+    has_one_model = False
+
+    @classmethod
+    async def recognises(cls, listing: Listing, ask: Caller) -> bool:
+        return listing.owner == OWNER and any(entry.status for entry in listing.entries(Entry))
+
+    async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
+        entries = listing.entries(Entry)
+        named = [entry for entry in entries if entry.id == name]
+        for entry in named or [entry for entry in entries if name in (entry.aliases or ())]:
+            return entry.as_target(running=entry.status in ("loaded", "sleeping"))
+        return Target()
+
+    def props_path(self, target: Target) -> str:
+        return f"/props?model={quote(target.id or '', safe='')}&autoload=false"
+
+
+class _Rendered(msgspec.Struct):
+    prompt: str
+
+
+class _Tokens(msgspec.Struct):
+    tokens: list[int]
+
+
+class LlamaTokenizer:
+    """`root` is where a front end keeps this model's routes."""
+
+    def __init__(self, ask: Caller, model: str, root: str = "") -> None:
+        self._ask = ask
+        self._model = model
+        self._root = root
+
+    async def render(self, chat: Json) -> str:
+        return (await self._post("/apply-template", chat, _Rendered)).prompt
+
+    async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:
+        content = [item for text in texts for item in (text, _SEPARATOR)]
+        body = {"content": content, "add_special": starts_prompt}
+        tokens = (await self._post("/tokenize", body, _Tokens)).tokens
+        if tokens.count(_SEPARATOR) != len(texts):
+            raise CallFailed("/tokenize did not keep the texts apart")
+        counts, start = [], 0
+        for _ in texts:
+            end = tokens.index(_SEPARATOR, start)
+            counts.append(end - start)
+            start = end + 1
+        return counts
+
+    async def _post(self, path: str, body: Json, shape: type[T]) -> T:
+        answer = await self._ask.call("POST", self._root + path, {**body, "model": self._model})
+        try:
+            return msgspec.json.decode(answer, type=shape)
+        except msgspec.DecodeError:
+            raise CallFailed(f"{path} gave an answer of another shape") from None

@@ -1,0 +1,82 @@
+"""llama-swap: a front end that starts a llama-server for whichever model is asked for."""
+
+import re
+from urllib.parse import quote, unquote
+
+from pydantic import AliasPath, Field, OnErrorOmit
+
+from skein_proxy.apis.base import Json
+from skein_proxy.backends.caller import Answer, Caller
+from skein_proxy.backends.listing import Listed, Listing
+from skein_proxy.backends.llama_server import LlamaServer, LlamaTokenizer
+from skein_proxy.backends.protocol import Target, Tokenizer
+
+# A model's own routes are under this. It loads the model, and restarts its time to live.
+_UPSTREAM = "/upstream/"
+_PATH_SAFE = re.compile(r"[^\x00-\x1f\x7f\\]{1,256}")
+
+
+class Entry(Listed):
+    aliases: list[str] | None = Field(
+        None, validation_alias=AliasPath("meta", "llamaswap", "aliases")
+    )
+
+
+class _Process(Answer):
+    model: str
+    state: str
+
+
+class Running(Answer):
+    running: list[OnErrorOmit[_Process]]
+
+    def has(self, model: str) -> bool:
+        return any(each.model == model and each.state == "ready" for each in self.running)
+
+
+def fits_in_path(model: str) -> bool:
+    """Servers decode and then clean a path, so even a quoted `..` could reach another route."""
+    return bool(_PATH_SAFE.fullmatch(model)) and not {"", ".", ".."} & set(model.split("/"))
+
+
+class LlamaSwap(LlamaServer):
+    name = "llama-swap"
+    has_one_model = False
+    loads_when_asked = True
+
+    @classmethod
+    async def recognises(cls, listing: Listing, ask: Caller) -> bool:
+        return listing.owner == cls.name
+
+    @staticmethod
+    def model_in_prefix(prefix: str) -> str | None:
+        return unquote(prefix.removeprefix(_UPSTREAM)) if prefix.startswith(_UPSTREAM) else None
+
+    async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
+        entries = [entry for entry in listing.entries(Entry) if fits_in_path(entry.id)]
+        named = [entry for entry in entries if entry.id == name]
+        for entry in named or [entry for entry in entries if name in (entry.aliases or ())]:
+            running = await ask.get("/running", Running)
+            return Target(entry.id, bool(running and running.has(entry.id)))
+        return Target()
+
+    async def is_awake(self, target: Target, ask: Caller) -> bool:
+        return target.running
+
+    def props_path(self, target: Target) -> str:
+        return f"{_root_of(target)}/props"
+
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
+        return LlamaTokenizer(ask, target.id, _root_of(target)) if target.id else None
+
+    @staticmethod
+    def is_loading_text(event: Json) -> bool:
+        """It is not marked, but a model's own chunks have an id, an index and more."""
+        match event:
+            case {"choices": [{"delta": {"reasoning_content": str()}} as choice]}:
+                return len(event) == len(choice) == 1
+        return False
+
+
+def _root_of(target: Target) -> str:
+    return _UPSTREAM + quote(target.id or "", safe="/:")

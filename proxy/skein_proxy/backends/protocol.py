@@ -1,0 +1,137 @@
+"""What the proxy needs to know of a server.
+
+A backend says four things: how it is recognised, where its window is, how it counts, and how it
+overflows. It keeps no limits itself: the catalog asks it, and remembers.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from skein_proxy.apis.base import Json
+from skein_proxy.apis.usage import Usage
+from skein_proxy.backends.caller import Caller
+from skein_proxy.backends.listing import Listing
+from skein_proxy.window.guard import Guard
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Which of the backend's models a name stands for, and what the model list says of it."""
+
+    id: str | None = None  # None for a name that the backend does not list
+    running: bool = False
+    window: int | None = None
+    configured: int | None = None  # a size that somebody typed, which proves nothing
+    version: object = None  # changes when other weights are behind the id
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorReply:
+    """An error that a backend gave before any output, as a whole reply or as an event."""
+
+    error: Json
+    status: int
+    headers: Mapping[str, str]
+    after_loading: bool = False  # loading text came before it
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """An overflow, with the figures that came in fields and headers. Messages are never read."""
+
+    form: str  # a label for the metrics
+    window: int | None
+    prompt_tokens: int | None
+    max_safe_ctx: int | None = None
+
+    @property
+    def by_guard(self) -> bool:
+        return self.form == "guard"
+
+
+@dataclass(frozen=True, slots=True)
+class CannotLoad:
+    """The model does not load at its configured size. It says nothing about the prompt."""
+
+    max_ctx: int | None
+    requested_ctx: int | None
+
+
+Setback = Refusal | CannotLoad  # an error after which the request may be sent again
+
+
+class Tokenizer(Protocol):
+    """A model's own tokenizer and chat template. Both methods raise `CallFailed`."""
+
+    async def render(self, chat: Json) -> str:
+        """The prompt that the model would read for a chat request."""
+
+    async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:
+        """The tokens in each text. The start of a prompt also gets the model's opening token."""
+
+
+class Backend(ABC):
+    """One kind of server. Methods that take a `Caller` may raise `CallFailed`."""
+
+    name: ClassVar[str]
+    how_to_enlarge: ClassVar[str]  # the start of a sentence, for errors
+    refusal_type: ClassVar[str]  # what `check` expects of an oversized prompt
+    guard: ClassVar[Guard | None] = None
+    has_one_model: ClassVar[bool] = False  # which answers to any name
+    # Asking for a window or a count loads the model, and keeps it loaded.
+    loads_when_asked: ClassVar[bool] = False
+
+    # How it is recognised.
+
+    @classmethod
+    @abstractmethod
+    async def recognises(cls, listing: Listing, ask: Caller) -> bool: ...
+
+    @staticmethod
+    def model_in_prefix(prefix: str) -> str | None:
+        """The model that a generation's path names, which also takes it past the guard."""
+        return None
+
+    # Where its window is. None of these may load, swap or wake a model.
+
+    @abstractmethod
+    async def find(self, name: str, listing: Listing, ask: Caller) -> Target: ...
+
+    async def read_window(self, target: Target, ask: Caller) -> int | None:
+        """For a running model whose window `find` did not give."""
+        return None
+
+    async def read_guard(self, target: Target, ask: Caller) -> int | None:
+        """The guard's limit, `max_safe_ctx`."""
+        return None
+
+    async def is_awake(self, target: Target, ask: Caller) -> bool:
+        """Whether it can count without being loaded or woken."""
+        return target.running
+
+    # How it counts.
+
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
+        """It may wake the model. With None, sizes are estimated."""
+        return None
+
+    def read_usage(self, last: Json) -> Usage:
+        """The counts in the end of a reply that lacks its API's own usage."""
+        return Usage()
+
+    # How it overflows.
+
+    @abstractmethod
+    def read_setback(self, reply: ErrorReply) -> Setback | None:
+        """None for an error that the client should get as it is."""
+
+    @staticmethod
+    def is_loading_text(event: Json) -> bool:
+        """Whether an event only tells that the model is being loaded, and so is no output."""
+        return False
+
+    async def shrink(self, target: Target, setback: CannotLoad, ask: Caller) -> bool:
+        """Configure the model at a size that loads. Returns whether that was done."""
+        return False

@@ -1,0 +1,116 @@
+"""Making a trimmed body that is known to pass both meters.
+
+The trimmer plans by a sum of pieces, which a chat template can make too low. So the planned prompt
+is counted, and if it is too large it is planned again for a smaller budget. Budgets are rungs on a
+fixed ladder, so that the next turn, and a restarted proxy, arrive at the same cut.
+"""
+
+import math
+from functools import partial
+
+import msgspec
+
+from skein_proxy.apis.base import Unreadable
+from skein_proxy.apis.document import Document
+from skein_proxy.apis.prompt import peek
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.fit.counter import Counter
+from skein_proxy.fit.judge import Bounds, Count, Outline
+from skein_proxy.fit.request import Attempt, Request
+from skein_proxy.fit.thread import Thread
+from skein_proxy.trim.plan import plan
+from skein_proxy.trim.report import CannotFit, Fate, Obstacle, Report
+from skein_proxy.trim.size import UNLIMITED, Costs, Size
+
+_RUNG = 0.96
+_MOST_PLANS = 6
+_ESTIMATE_MARGIN = 0.85
+
+
+async def costs_of(counter: Counter, thread: Thread) -> Costs:
+    """The counter's costs, with images at what this conversation has shown them to take."""
+    return msgspec.structs.replace(await counter.costs(), image=thread.image_tokens)
+
+
+async def sum_of_pieces(request: Request, counter: Counter, thread: Thread) -> Size:
+    """The size of the original, as the trimmer reckons it."""
+    document, costs = await request.document(), await costs_of(counter, thread)
+    return await request.compute(lambda: costs.of_conversation(document.conversation))
+
+
+async def cut(
+    request: Request,
+    counter: Counter,
+    thread: Thread,
+    limit: Size,
+    before: int | None = None,
+    most: Size | None = None,
+) -> Attempt | CannotFit:
+    """`before` is the backend's count of the original. `most` is a budget tighter than `limit`."""
+    document, costs = await request.document(), await costs_of(counter, thread)
+    factor = thread.factors[counter.is_exact]
+    budget = limit
+    if limit.tokens < UNLIMITED:
+        margin = 1 if counter.is_exact else _ESTIMATE_MARGIN
+        budget = Size(int(limit.tokens * margin / factor), limit.guard_bytes)
+    if most:
+        budget = Size(min(budget.tokens, most.tokens), min(budget.guard_bytes, most.guard_bytes))
+    for _ in range(_MOST_PLANS):
+        attempt = await request.compute(partial(_write, document, costs, budget))
+        if isinstance(attempt, CannotFit):
+            size = Size(int(attempt.size.tokens * factor), attempt.size.guard_bytes)
+            return CannotFit(Obstacle.PINNED if size.within(limit) else attempt.obstacle, size)
+        assert attempt.trim
+        planned = attempt.trim.size
+        counted = await _count(document, attempt, counter, thread, limit.tokens)
+        actual = Size(counted or int(planned.tokens * factor), request.guard_bytes(attempt))
+        if actual.within(limit):
+            if attempt.trim.fates:
+                before = before or int(
+                    (await sum_of_pieces(request, counter, thread)).tokens * factor
+                )
+                attempt.report = Report.of(attempt.trim, before, actual.tokens)
+            return attempt
+        budget = Size(
+            _lower(budget.tokens, planned.tokens, actual.tokens, limit.tokens),
+            _lower(budget.guard_bytes, planned.guard_bytes, actual.guard_bytes, limit.guard_bytes),
+        )
+    return CannotFit(Obstacle.PINNED, actual)
+
+
+def _write(document: Document, costs: Costs, budget: Size) -> Attempt | CannotFit:
+    trim = plan(document.conversation, costs, budget)
+    if isinstance(trim, CannotFit):
+        return trim
+    messages = document.edited(trim)
+    body = document.body(messages)
+    prompt = peek(body)
+    if prompt is None:
+        raise Unreadable
+    return Attempt(body, prompt, trim, images=document.images_in(messages))
+
+
+async def _count(
+    document: Document, attempt: Attempt, counter: Counter, thread: Thread, limit: int
+) -> int | None:
+    """The exact size of a trim, unless it cannot be had or the last turn's shows that it fits."""
+    assert attempt.trim
+    outline = Outline.of(attempt.prompt)
+    bounds = Bounds.by_bytes(attempt.body).narrowed(outline, thread.trimmed)
+    # The plan has only an upper bound for a shortened text, too loose to report.
+    if bounds.most <= limit and Fate.SHORTENED not in attempt.trim.fates.values():
+        return None
+    try:
+        tokens = await counter.count_prompt(document.edited(attempt.trim), hurried=False)
+    except CallFailed:
+        return None
+    thread.trimmed = Count(outline, tokens + attempt.images * thread.image_tokens)
+    return thread.trimmed.tokens
+
+
+def _lower(budget: int, planned: int, actual: int, limit: int) -> int:
+    """The highest rung below `budget` at which a plan that is off by the same ratio would fit."""
+    if actual <= limit:
+        return budget
+    wanted = max(planned * limit / actual, 1)
+    return int(budget * _RUNG ** max(math.ceil(math.log(wanted / max(budget, 1), _RUNG)), 1))

@@ -1,0 +1,238 @@
+"""What to send for one request: the original while it may fit, and a trim once it cannot."""
+
+from functools import cached_property
+
+from skein_proxy.apis.base import Unreadable
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.protocol import Refusal
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.counter import Counter, Counts, EstimatingCounter, ExactCounter
+from skein_proxy.fit.cut import cut, sum_of_pieces
+from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
+from skein_proxy.fit.request import Attempt, Request
+from skein_proxy.fit.thread import Thread, Threads
+from skein_proxy.trim.report import CannotFit, Obstacle
+from skein_proxy.trim.size import UNLIMITED, Size
+
+# For each call to the tokenizer: when we can do without its answer, and when we hardly can.
+HURRIED_SECONDS = 2
+PATIENT_SECONDS = 20
+
+_FAR_OFF = 1.25  # the backend's count over ours, beyond what a template explains
+_STEP_DOWN = 0.7  # after a refusal that explains nothing
+
+
+class Fitter:
+    def __init__(self, request: Request, visit: Visit, threads: Threads, counts: Counts) -> None:
+        self.request = request
+        self.original = request.original
+        self._visit = visit
+        self._threads = threads
+        self._counts = counts
+        self._tokens: int | None = None  # the original's, by the backend's count
+        self._counters: dict[int, Counter] = {}  # by scope
+        self._threads_found: dict[int, Thread] = {}
+        self.estimating = False  # once set, the tokenizer is left alone
+
+    @property
+    def limit(self) -> Size:
+        """What a trimmed prompt may take: it passes the guard and leaves the whole reserve."""
+        limits, guard = self._visit.limits, self.request.guard
+        return Size(
+            limits.window.value - limits.reserve if limits.window else UNLIMITED,
+            guard.allows(limits.guard.value) if guard and limits.guard else UNLIMITED,
+        )
+
+    @property
+    def allowed_tokens(self) -> int:
+        """What an untouched prompt may take: its own cap may ask for less than the reserve."""
+        limits, cap = self._visit.limits, self.original.prompt.output_cap
+        if limits.window is None:
+            return UNLIMITED
+        return limits.window.value - max(min(limits.reserve, cap or limits.reserve), 1)
+
+    async def prepare(self) -> Attempt:
+        """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is."""
+        limits = self._visit.limits
+        try:
+            if not await self.is_over():
+                return self.original
+            known, over_guard = limits.values, self._over_guard(self.original)
+            # Counting comes first, since it wakes the model for the look-up.
+            counter = await self._choose_counter(must_cut=over_guard)
+            if not await self._visit.confirm(counter.has_counted):
+                return self.original
+            if limits.values != known and not await self.is_over():
+                return self.original
+            attempt = await self.cut()
+        except (CallFailed, Unreadable):
+            return self.original
+        # Writing escaped text as UTF-8 may pass the guard with nothing removed.
+        helps = isinstance(attempt, Attempt) and (attempt.report or over_guard)
+        return attempt if helps and isinstance(attempt, Attempt) else self.original
+
+    async def after_refusal(
+        self, refusal: Refusal, refused: Attempt, is_last: bool
+    ) -> Attempt | CannotFit:
+        """The next attempt, trimmed from the original and smaller than the refused one."""
+        counter = await self._choose_counter()
+        await self._visit.confirm(counter.has_counted)
+        self._visit.saw_refusal(refusal)  # it outranks what the look-up said
+        if refusal.prompt_tokens:
+            await self._learn(refused, refusal.prompt_tokens)
+        size = await self._reckon(refused)
+        smaller = Size(
+            int(size.tokens * _STEP_DOWN), int(size.guard_bytes * _STEP_DOWN) or UNLIMITED
+        )
+        # Without a tokenizer, the last attempt cannot afford another near miss.
+        cautious = is_last and self.estimating and refusal.prompt_tokens
+        for most in [smaller] if cautious else [None, smaller]:
+            try:
+                attempt = await self.cut(most)
+            except Unreadable:  # nested so deep that it could be read, but not written
+                break
+            if isinstance(attempt, CannotFit):
+                if most is None or cautious:
+                    return attempt
+            elif self._is_smaller(attempt, refused, size, refusal):
+                return attempt
+        return CannotFit(Obstacle.REFUSED, size)
+
+    def release_body(self) -> None:
+        """There will be no more attempts. A reply may take minutes, so drop the parsed body."""
+        self.request.release_document()
+        self._counters.clear()
+
+    def answered(self, attempt: Attempt, tokens: int | None) -> None:
+        """Keep the backend's count of an attempt, so that the next turn need not be counted."""
+        window = self._visit.limits.window
+        if self._over_guard(attempt):
+            self._visit.saw_guard_accept_more()
+        if not (tokens and window and len(attempt.body) * 4 > window.value):
+            return  # a small prompt's next turn is settled by its bytes
+        if attempt.trim is None:
+            self._thread.original = Count(self._outline, tokens)
+            return
+        self._thread.trimmed = Count(Outline.of(attempt.prompt), tokens)
+        if attempt.images and tokens > self.limit.tokens:  # they cost more than we allowed for
+            self._thread.correct(
+                not self.estimating, attempt.trim.size.tokens, tokens, attempt.images
+            )
+
+    async def is_over(self) -> bool:
+        """Settled by the cheapest evidence that will do. Raises `CallFailed` and `Unreadable`."""
+        if self._over_guard(self.original):
+            return True
+        allowed, bounds = self.allowed_tokens, Bounds.by_bytes(self.original.body)
+        if judge(bounds, allowed) is Verdict.FITS:
+            return False
+        if self.estimating:
+            return (await self.size()).tokens > allowed
+        verdict = judge(bounds.narrowed(self._outline, self._thread.original), allowed)
+        if verdict is not Verdict.COUNT_IT:
+            return verdict is Verdict.OVER
+        document = await self.request.document()
+        tokens = await self._counter.count_prompt(document.messages, hurried=True)
+        images = await self.request.compute(lambda: document.images_in(document.messages))
+        return self._note_count(tokens + images * self._thread.image_tokens) > allowed
+
+    async def cut(self, most: Size | None = None) -> Attempt | CannotFit:
+        counter = await self._choose_counter()
+        return await cut(self.request, counter, self._thread, self.limit, self._tokens, most)
+
+    async def size(self) -> Size:
+        """The original on both meters."""
+        tokens = self._tokens
+        if tokens is None:
+            ours = (await self._reckon(self.original)).tokens
+            tokens = int(ours * self._thread.factors[not self.estimating])
+        return Size(tokens, self.request.guard_bytes(self.original))
+
+    async def _choose_counter(self, must_cut: bool = True) -> Counter:
+        """The exact counter if it can count the pieces, and from then on the estimating one.
+
+        Unless we `must_cut`, a tokenizer that is there but fails raises `CallFailed`.
+        """
+        try:
+            if self.estimating or not await self._would_load_in_vain():
+                await self._counter.costs()
+                self.estimating = not self._counter.is_exact
+                return self._counter
+        except CallFailed as failure:
+            if not must_cut and failure.status != 404:
+                raise
+        self.estimating = True
+        self._counters.clear()
+        return self._counter
+
+    async def _would_load_in_vain(self) -> bool:
+        """Counting loads a stopped model, which the guard would not do for a hopeless prompt."""
+        target = self._visit.model.target
+        stopped = target and not target.running and not self._counter.has_counted
+        if not (stopped and self._over_guard(self.original)):
+            return False
+        limit = Size(UNLIMITED, self.limit.guard_bytes)
+        outcome = await cut(self.request, EstimatingCounter(self.request), Thread(), limit)
+        return isinstance(outcome, CannotFit)
+
+    async def _reckon(self, attempt: Attempt) -> Size:
+        """An attempt's size as a sum of its pieces."""
+        if attempt.trim:
+            return attempt.trim.size
+        return await sum_of_pieces(self.request, await self._choose_counter(), self._thread)
+
+    async def _learn(self, refused: Attempt, theirs: int) -> None:
+        """Correct our figures by the count in a refusal."""
+        ours, images = (await self._reckon(refused)).tokens, refused.images
+        if refused.trim is None:
+            self._note_count(theirs)
+            document = await self.request.document()
+            images = document.images_in(document.messages)
+        # A small error in a counted original is not kept: a restarted proxy would cut elsewhere.
+        if self.estimating or images or refused.trim or theirs > ours * _FAR_OFF:
+            self._thread.correct(not self.estimating, ours, theirs, images)
+
+    def _note_count(self, tokens: int) -> int:
+        self._tokens = tokens
+        self._thread.original = Count(self._outline, tokens)
+        return tokens
+
+    def _over_guard(self, attempt: Attempt) -> bool:
+        allowed = self.limit.guard_bytes
+        return len(attempt.body) > allowed and self.request.guard_bytes(attempt) > allowed
+
+    def _is_smaller(self, attempt: Attempt, refused: Attempt, size: Size, refusal: Refusal) -> bool:
+        """Whether it is smaller, on the meter that refused, than the attempt of that `size`."""
+        if refusal.by_guard:
+            return self.request.guard_bytes(attempt) < self.request.guard_bytes(refused)
+        assert attempt.trim
+        differs = bool(attempt.report) and attempt.body != refused.body
+        return differs and attempt.trim.size.tokens < size.tokens
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return Outline.of(self.original.prompt)
+
+    @property
+    def _scope(self) -> int:
+        """What counts are filed under. A look-up in mid-request may find another tokenizer."""
+        return self._visit.model.tokenizer_id
+
+    @property
+    def _thread(self) -> Thread:
+        scope = self._scope
+        if scope not in self._threads_found:
+            self._threads_found[scope] = self._threads.find(scope, self._outline)
+        return self._threads_found[scope]
+
+    @property
+    def _counter(self) -> Counter:
+        scope = self._scope
+        if scope not in self._counters:
+            hurried, patient = map(self._visit.tokenizer, (HURRIED_SECONDS, PATIENT_SECONDS))
+            if hurried and patient and not self.estimating:
+                counter: Counter = ExactCounter(self.request, hurried, patient, self._counts, scope)
+            else:
+                counter = EstimatingCounter(self.request)
+            self._counters[scope] = counter
+        return self._counters[scope]

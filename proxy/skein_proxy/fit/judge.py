@@ -1,0 +1,80 @@
+"""Whether a prompt fits, as far as can be told without counting it.
+
+No token is shorter than a byte. So a prompt has at most as many tokens as it has bytes, and one
+that differs from a counted prompt by some bytes differs from that count by at most as many tokens.
+An agent's next turn is its last one plus a little, so these bounds settle nearly every request.
+"""
+
+from array import array
+from enum import Enum, auto
+from typing import Self
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest as digest
+
+from skein_proxy.apis.prompt import Prompt
+
+# What a chat template may add to a prompt, beyond the frames of its messages.
+TEMPLATE_ALLOWANCE = 512
+
+
+class Verdict(Enum):
+    FITS = auto()
+    OVER = auto()
+    COUNT_IT = auto()
+
+
+class Outline(Struct, frozen=True, gc=False):
+    """A hash and a length in bytes for each part of a prompt: tools, system prompt, messages."""
+
+    hashes: "array[int]"
+    lengths: "array[int]"
+
+    @classmethod
+    def of(cls, prompt: Prompt) -> Self:
+        parts = [prompt.tools, prompt.system, *prompt.items]
+        return cls(array("Q", map(digest, parts)), array("Q", map(len, parts)))
+
+    @property
+    def message_hashes(self) -> "array[int]":
+        return self.hashes[2:]
+
+    def bytes_beyond(self, other: "Outline") -> int:
+        """The bytes in those parts that `other` does not have in the same place."""
+        shared = min(len(self.hashes), len(other.hashes))
+        extra = sum(self.lengths[shared:])
+        if self.hashes[:shared] == other.hashes[:shared]:
+            return extra
+        parts = zip(self.lengths, self.hashes, other.hashes, strict=False)
+        return extra + sum(length for length, ours, theirs in parts if ours != theirs)
+
+
+class Count(Struct, frozen=True, gc=False):
+    """The backend's own count of one prompt."""
+
+    outline: Outline
+    tokens: int
+
+
+class Bounds(Struct, frozen=True, gc=False):
+    """A prompt has at least and at most this many tokens."""
+
+    least: int
+    most: int
+
+    @classmethod
+    def by_bytes(cls, body: bytes) -> Self:
+        return cls(0, len(body) + TEMPLATE_ALLOWANCE)
+
+    def narrowed(self, outline: Outline, earlier: Count | None) -> "Bounds":
+        """With what the count of an earlier prompt shows, however little the two share."""
+        if earlier is None:
+            return self
+        gone, new = earlier.outline.bytes_beyond(outline), outline.bytes_beyond(earlier.outline)
+        return Bounds(max(self.least, earlier.tokens - gone), min(self.most, earlier.tokens + new))
+
+
+def judge(bounds: Bounds, limit: int) -> Verdict:
+    if bounds.most <= limit:
+        return Verdict.FITS
+    return Verdict.OVER if bounds.least > limit else Verdict.COUNT_IT

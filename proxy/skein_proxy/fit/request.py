@@ -1,0 +1,65 @@
+"""A request whose prompt may be trimmed, and the bodies that are sent for it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from msgspec import Struct
+
+from skein_proxy.apis.base import ConversationApi, Unreadable
+from skein_proxy.apis.document import Document
+from skein_proxy.apis.prompt import Prompt, guard_count
+from skein_proxy.trim.report import Report, Trim
+from skein_proxy.window.guard import Guard
+
+T = TypeVar("T")
+
+# Work on a body with more bytes or JSON objects than this would stall other clients' streams.
+_OFF_LOOP_BYTES = 512 * 1024
+_OFF_LOOP_OBJECTS = 1500
+
+
+class Attempt(Struct, gc=False):
+    """A body for the backend: the client's own, or a trim of it."""
+
+    body: bytes
+    prompt: Prompt
+    trim: Trim | None = None
+    report: Report | None = None  # None if nothing was removed
+    images: int = 0  # in a trim
+
+
+class Request:
+    """`guard` is the one that this request has to pass, if any."""
+
+    def __init__(self, api: ConversationApi, original: Attempt, guard: Guard | None) -> None:
+        self.api = api
+        self.original = original
+        self.guard = guard if guard and api.name in guard.apis else None
+        self._document: Document | None = None
+
+    async def document(self) -> Document:
+        """The body, parsed when it is first needed. Raises `Unreadable`."""
+        if self._document is None:
+            body = self.original.body
+            self._document = await self.compute(lambda: Document(self.api, body, self.guard))
+        return self._document
+
+    def release_document(self) -> None:
+        self._document = None
+
+    def guard_bytes(self, attempt: Attempt) -> int:
+        return guard_count(attempt.prompt, self.guard) if self.guard else 0
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Do work that grows with the body, in a thread if the body is large."""
+        try:
+            return await asyncio.to_thread(work) if self._is_large else work()
+        except RecursionError:
+            raise Unreadable from None
+
+    @cached_property
+    def _is_large(self) -> bool:
+        body = self.original.body
+        return len(body) > _OFF_LOOP_BYTES or body.count(b"{") > _OFF_LOOP_OBJECTS

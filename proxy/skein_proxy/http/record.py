@@ -1,0 +1,36 @@
+"""The record of a request, which feeds the log, the metrics and the page."""
+
+import time
+
+from msgspec import Struct
+
+from skein_proxy.backends.catalog import Model
+from skein_proxy.backends.protocol import Setback
+from skein_proxy.trim.report import Report
+
+
+class Record(Struct, gc=False):
+    """Filled in as the request goes. It holds no prompt text and no keys."""
+
+    id: str
+    method: str
+    path: str  # without the query, where some clients put their key
+    route: str = "other"
+    status: int = 0
+    model: Model | None = None
+    sends: int = 0
+    setbacks: tuple[Setback, ...] = ()
+    shrunk: bool = False  # the model was configured smaller, so that it loads
+    report: Report | None = None
+    tokens: int | None = None  # of the prompt that the backend read
+    failure: str | None = None
+    began: float = 0.0
+    added: float = 0.0  # seconds from its arrival to its last send
+
+    def received(self) -> None:
+        self.began = time.monotonic()
+
+    def sending(self, report: Report | None) -> None:
+        self.sends += 1
+        self.report = report
+        self.added = time.monotonic() - self.began

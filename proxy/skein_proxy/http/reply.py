@@ -1,0 +1,91 @@
+"""Reading the backend's answer to one send, far enough to tell an error from output."""
+
+import asyncio
+
+import aiohttp
+from aiohttp import hdrs
+
+from skein_proxy.apis.base import Json
+from skein_proxy.backends.protocol import ErrorReply
+from skein_proxy.http import errors, events
+from skein_proxy.http.events import Aligner, Sign
+from skein_proxy.http.outlet import Outlet
+
+# How long a stream's status waits for the first real event. Until then a refusal can still be
+# retried, or answered with a 400, as though no stream had begun.
+HOLD_SECONDS = 0.5
+_MOST_HELD = 64 * 1024  # bytes
+
+
+class Reply:
+    """After `read_opening`, `body` holds all that `is_whole`, or what a stream has held back."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.response = response
+        self.status = response.status
+        self.headers = response.headers
+        kind = self.headers.get(hdrs.CONTENT_TYPE, "")
+        self.is_stream = self.status == 200 and kind.startswith("text/event-stream")
+        self.is_whole = not self.is_stream and (
+            self.status != 200
+            or kind.startswith("application/json")
+            or hdrs.CONTENT_LENGTH in self.headers
+        )
+        self.body = b""
+        self.error: ErrorReply | None = None
+        self.aligner = Aligner()
+        self.was_cut_off = False  # the connection broke
+        self._saw_loading = False
+
+    async def read_opening(self, outlet: Outlet) -> None:
+        if self.is_stream:
+            await self._read_to_first_output(outlet)
+        elif self.is_whole:
+            try:
+                self.body = await self.response.read()
+            except aiohttp.ClientError:
+                raise errors.broken_reply() from None
+            if self.status != 200:
+                self._note_error(events.read_error(self.body))
+
+    async def read_chunk(self) -> bytes:
+        """Empty at the end."""
+        try:
+            return b"" if self.was_cut_off else await self.response.content.readany()
+        except aiohttp.ClientError:
+            self.was_cut_off = True
+            return b""
+
+    async def _read_to_first_output(self, outlet: Outlet) -> None:
+        """Keep-alives and loading text are held for a moment, and after that passed on at once."""
+        deadline = asyncio.get_running_loop().time() + HOLD_SECONDS
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline if outlet.stream is None else None):
+                    chunk = await self.read_chunk()
+            except TimeoutError:
+                await outlet.begin_stream(self.headers)
+            else:
+                whole = self.aligner.feed(chunk)
+                self.body += whole
+                # A front end's error is bare JSON with no end of event, so the rest counts too.
+                if self._has_begun(whole if chunk else bytes(self.aligner.rest)) or not chunk:
+                    return
+            if outlet.stream is not None or len(self.body) > _MOST_HELD:
+                stream = await outlet.begin_stream(self.headers)
+                await stream.write(self.body)
+                self.body = b""
+
+    def _has_begun(self, fresh: bytes) -> bool:
+        """Whether these events hold output or an error."""
+        for sign in map(events.classify, events.split(fresh)):
+            if isinstance(sign, dict):
+                self._note_error(sign)
+            if sign is Sign.LOADING:
+                self._saw_loading = True
+            elif sign is not Sign.KEEP_ALIVE:
+                return True
+        return False
+
+    def _note_error(self, fields: Json) -> None:
+        self.error = ErrorReply(fields, self.status, self.headers, self._saw_loading)
