@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -72,7 +73,7 @@ class Proxy:
     ) -> web.StreamResponse:
         target = incoming.target_of(request)
         body = await incoming.read_body(request, self._settings.max_body_mib)
-        record.received()
+        record.began = time.monotonic()
         if route:
             return await Exchange(self.services, request, route, body, record).run(target)
         if routes.is_ours(record.path):

@@ -37,7 +37,6 @@ def make_logger(settings: Settings) -> FilteringBoundLogger:
 
 
 def _as_json(_: object, level: str, fields: EventDict) -> bytes:
-    """One processor in place of three, since it runs for every request."""
     return msgspec.json.encode({"time": datetime.now(UTC), "level": level, "event": None, **fields})
 
 

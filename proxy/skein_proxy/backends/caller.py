@@ -9,6 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from skein_proxy.apis.base import positive_int
 from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
 
+_TRY_LATER = (401, 403, 408, 429)  # like a 5xx, these do not show that a route is missing
+
 Limit = Annotated[int | None, BeforeValidator(positive_int)]  # anything else reads as None
 
 
@@ -71,6 +73,3 @@ class Caller:
         if status >= 300:
             raise CallFailed(f"{route} answered {status}", status)
         return answer
-
-
-_TRY_LATER = (401, 403, 408, 429)

@@ -1,7 +1,7 @@
 """The catalog: which server is there, and what is known of each of its models."""
 
 import asyncio
-import itertools
+import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,8 +23,6 @@ HOLD_REPLY_SECONDS = 0.3
 # Names come from clients.
 MOST_MODELS = 256
 LONGEST_NAME = 512
-
-_tokenizer_ids = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Model:
         self.hold_until = 0.0  # how long requests wait for it
         self.announced = self.limits.values
         # Counts are filed under this, so it changes when another tokenizer may be behind the name.
-        self.tokenizer_id = next(_tokenizer_ids)
+        self.tokenizer_id = secrets.randbits(64)
 
     @property
     def id(self) -> str | None:
@@ -60,7 +58,7 @@ class Model:
         return bool(self.failure and self.failure.timed_out)
 
     def forget_counts(self) -> None:
-        self.tokenizer_id = next(_tokenizer_ids)
+        self.tokenizer_id = secrets.randbits(64)
 
 
 class Observer(Protocol):

@@ -5,7 +5,6 @@ import io
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
-from itertools import filterfalse
 from typing import Any
 from weakref import WeakSet
 
@@ -60,6 +59,7 @@ def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+        skip_auto_headers=_MADE_UP,
         max_line_size=1 << 16,
         max_field_size=1 << 16,
     )
@@ -95,7 +95,6 @@ class BackendClient:
                     method,
                     url,
                     headers=headers,
-                    skip_auto_headers=[*filterfalse(headers.__contains__, _MADE_UP)] or None,
                     data=io.BytesIO(body) if len(body) > _WRITE_IN_PARTS else body or None,
                     allow_redirects=False,
                     auto_decompress=decompress,

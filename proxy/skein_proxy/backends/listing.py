@@ -15,6 +15,7 @@ class Listed(Answer):
 
     id: str
     owned_by: object = None
+    aliases: list[str] | None = None
 
 
 L = TypeVar("L", bound=Listed)
@@ -29,8 +30,12 @@ class Listing(Answer):
 
     def entries(self, shape: type[L]) -> list[L]:
         """Those that have this shape."""
-        entries: list[L] = _reader(shape).validate_python(self.data)
-        return entries
+        return list(_reader(shape).validate_python(self.data))
+
+    def find(self, name: str, shape: type[L]) -> L | None:
+        """The entry with this id, or else one with this alias."""
+        named = (each for each in self.entries(shape) if name in (each.id, *(each.aliases or ())))
+        return min(named, key=lambda entry: entry.id != name, default=None)
 
     @property
     def owner(self) -> object:

@@ -26,7 +26,6 @@ T = TypeVar("T")
 class Entry(Listed):
     """Its `context_length`, where it has one, is the training length, and so is not read."""
 
-    aliases: list[str] | None = None
     window: Limit = Field(None, validation_alias=AliasPath("meta", "n_ctx"))
     file_size: Limit = Field(None, validation_alias=AliasPath("meta", "size"))
     status: object = Field(None, validation_alias=AliasPath("status", "value"))  # in a router
@@ -99,11 +98,8 @@ class LlamaRouter(LlamaServer):
         return listing.owner == OWNER and any(entry.status for entry in listing.entries(Entry))
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        entries = listing.entries(Entry)
-        named = [entry for entry in entries if entry.id == name]
-        for entry in named or [entry for entry in entries if name in (entry.aliases or ())]:
-            return entry.as_target(running=entry.status in ("loaded", "sleeping"))
-        return Target()
+        entry = listing.find(name, Entry)
+        return entry.as_target(entry.status in ("loaded", "sleeping")) if entry else Target()
 
     def props_path(self, target: Target) -> str:
         return f"/props?model={quote(target.id or '', safe='')}&autoload=false"

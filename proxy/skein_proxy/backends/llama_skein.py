@@ -96,17 +96,13 @@ class LlamaSkein(LlamaSwap):
                 if configured is None or configured > size:
                     path = f"/api/models/config/{quote(target.id, safe='')}"
                     await ask.anew(_RELOAD_SECONDS).call("PATCH", path, {"ctx_size": size})
-                    await self._wait_for_size(target.id, size, ask)
+                    while configured != size:
+                        await asyncio.sleep(_POLL_SECONDS)
+                        with contextlib.suppress(CallFailed):  # it is between two configs
+                            configured = await self._configured(target.id, ask)
         except (TimeoutError, CallFailed):
             return False
         return True
-
-    async def _wait_for_size(self, model: str, size: int, ask: Caller) -> None:
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            with contextlib.suppress(CallFailed):  # it is between two configs
-                if await self._configured(model, ask) == size:
-                    return
 
     async def _configured(self, model: str, ask: Caller) -> int | None:
         return (await self.find(model, await Listing.fetch(ask.anew()), ask)).configured

@@ -53,12 +53,11 @@ class LlamaSwap(LlamaServer):
         return unquote(prefix.removeprefix(_UPSTREAM)) if prefix.startswith(_UPSTREAM) else None
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        entries = [entry for entry in listing.entries(Entry) if fits_in_path(entry.id)]
-        named = [entry for entry in entries if entry.id == name]
-        for entry in named or [entry for entry in entries if name in (entry.aliases or ())]:
-            running = await ask.get("/running", Running)
-            return Target(entry.id, bool(running and running.has(entry.id)))
-        return Target()
+        entry = listing.find(name, Entry)
+        if not (entry and fits_in_path(entry.id)):
+            return Target()
+        running = await ask.get("/running", Running)
+        return Target(entry.id, bool(running and running.has(entry.id)))
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
         return target.running

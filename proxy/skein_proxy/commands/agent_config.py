@@ -12,7 +12,6 @@ from skein_proxy.backends.client import BackendClient, Unreachable
 from skein_proxy.backends.listing import MODELS, Listed, Listing
 from skein_proxy.commands import CommandFailed, bearer, shown
 from skein_proxy.http.events import read_error
-from skein_proxy.http.model_list import VERIFIED_FIELD
 from skein_proxy.settings import base_url
 
 KEY_VARIABLE = "LLAMA_API_KEY"
@@ -150,7 +149,7 @@ async def run(agent: str, address: str, name: str | None, api_key: str | None) -
     if not model.context_length:
         raise CommandFailed(_how_to_wake(url, model.id, bool(api_key)))
     if not next(entry for entry in json.loads(body)["data"] if entry.get("id") == model.id).get(
-        VERIFIED_FIELD
+        "context_verified"
     ):
         print(
             f"This ceiling is not verified. {_how_to_wake(url, model.id, bool(api_key))}\n",
@@ -186,8 +185,11 @@ async def _model_list(url: str, api_key: str | None) -> tuple[Listing, bytes]:
 
 def _choose(listing: Listing, name: str | None) -> ListedModel:
     models = listing.entries(ListedModel)
-    named = [model for model in models if model.id == name]
-    obvious = named or [model for model in models if model.context_length and not name] or models
+    obvious = (
+        [model for model in models if model.id == name]
+        or [model for model in models if model.context_length and not name]
+        or models
+    )
     if len(obvious) == 1 or (
         obvious and not name and len(obvious) == len(models) and obvious[0].context_length
     ):

@@ -31,7 +31,6 @@ class Fitter:
         self._counts = counts
         self._tokens: int | None = None  # the original's, by the backend's count
         self._counters: dict[int, Counter] = {}  # by scope
-        self._threads_found: dict[int, Thread] = {}
         self.estimating = False  # once set, the tokenizer is left alone
 
     @property
@@ -68,8 +67,9 @@ class Fitter:
         except (CallFailed, Unreadable):
             return self.original
         # Writing escaped text as UTF-8 may pass the guard with nothing removed.
-        helps = isinstance(attempt, Attempt) and (attempt.report or over_guard)
-        return attempt if helps and isinstance(attempt, Attempt) else self.original
+        if isinstance(attempt, Attempt) and (attempt.report or over_guard):
+            return attempt
+        return self.original
 
     async def after_refusal(
         self, refusal: Refusal, refused: Attempt, is_last: bool
@@ -220,10 +220,7 @@ class Fitter:
 
     @property
     def _thread(self) -> Thread:
-        scope = self._scope
-        if scope not in self._threads_found:
-            self._threads_found[scope] = self._threads.find(scope, self._outline)
-        return self._threads_found[scope]
+        return self._threads.find(self._scope, self._outline)
 
     @property
     def _counter(self) -> Counter:

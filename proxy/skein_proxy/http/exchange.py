@@ -1,12 +1,11 @@
 """One generation request: send it, and on a refusal trim it and send it again."""
 
-import aiohttp
-from aiohttp import hdrs, web
+from aiohttp import ClientError, ClientResponse, hdrs, web
 
 from skein_proxy.apis import usage
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable
 from skein_proxy.apis.prompt import Prompt, fields, peek
-from skein_proxy.backends.client import Unreachable, credentials_in
+from skein_proxy.backends.client import credentials_in
 from skein_proxy.backends.protocol import CannotLoad, Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
@@ -63,12 +62,10 @@ class Exchange:
                     if retry is None:
                         return await self._deliver(attempt, reply)
                 attempt = retry
-        except Unreachable as cause:
+        except ClientError:
             self._visit.catalog.lost_backend()
-            return await self._outlet.fail(errors.unreachable(self._services.client.url, cause))
+            return await self._outlet.fail(errors.broken_reply())
         except Failure as failure:
-            if failure.status >= 500:
-                self._visit.catalog.lost_backend()
             return await self._outlet.fail(failure)
         finally:
             self._visit.end()
@@ -88,9 +85,9 @@ class Exchange:
         self._fitter = Fitter(request, self._visit, services.threads, services.counts)
         return await self._fitter.prepare()
 
-    async def _send(self, attempt: Attempt, target: str) -> aiohttp.ClientResponse:
+    async def _send(self, attempt: Attempt, target: str) -> ClientResponse:
         self._record.sending(attempt.report)
-        return await self._services.client.send("POST", target, self._headers, attempt.body)
+        return await self._services.send("POST", target, self._headers, attempt.body, True)
 
     async def _next_attempt(self, attempt: Attempt, reply: Reply) -> Attempt | None:
         """None if the client should get this reply."""
@@ -137,8 +134,9 @@ class Exchange:
         if self._fitter:
             self._fitter.release_body()
         if outlet.stream is not None and not reply.is_stream:
-            error = reply.error and reply.error.error
-            said = error or {"error": f"The backend answered {reply.status}."}
+            said = (reply.error and reply.error.error) or {
+                "error": f"The backend answered {reply.status}."
+            }
             return await outlet.end_with_error(as_error(said))
         if reply.status == 200:
             await self._look_up_for_header(reply)

@@ -1,11 +1,14 @@
 """Every request that is neither a generation nor for one of our own routes."""
 
-import aiohttp
-from aiohttp import hdrs, web
+import msgspec
+from aiohttp import ClientError, hdrs, web
 
 from skein_proxy.apis.prompt import fields
-from skein_proxy.backends.client import Unreachable, credentials_in
-from skein_proxy.http import errors, headers, incoming, model_list
+from skein_proxy.apis.usage import parse_object
+from skein_proxy.backends.catalog import HOLD_REQUEST_SECONDS, Catalog
+from skein_proxy.backends.client import Credentials, credentials_in
+from skein_proxy.backends.listing import Listing
+from skein_proxy.http import errors, headers, incoming
 from skein_proxy.http.record import Record
 from skein_proxy.http.relay import relay
 from skein_proxy.http.services import Services
@@ -15,26 +18,36 @@ async def forward(
     services: Services, request: web.BaseRequest, target: str, body: bytes, record: Record
 ) -> web.StreamResponse:
     """Relay it untouched, except that a model list gains the ceilings."""
-    client, catalog = services.client, services.catalog
-    is_model_list = request.method == "GET" and record.path in model_list.PATHS
+    is_model_list = request.method == "GET" and record.path in ("/v1/models", "/models")
     sent = headers.for_backend(request.headers)
     if body and incoming.lacks_json_type(sent) and fields(body) is not None:
         sent[hdrs.CONTENT_TYPE] = "application/json"
-    try:
-        reply = await client.send(request.method, target, sent, body, decompress=is_model_list)
-    except Unreachable as cause:
-        catalog.lost_backend()
-        raise errors.unreachable(client.url, cause) from None
-    async with reply:
+    async with await services.send(request.method, target, sent, body, is_model_list) as reply:
         passed = headers.for_client(reply.headers)
         passed[headers.REQUEST_ID] = record.id
         if not is_model_list:
             return await relay(request, reply, passed)
         try:
             body = await reply.read()
-        except aiohttp.ClientError:
+        except ClientError:
             raise errors.broken_reply() from None
     if reply.status == 200:
-        body = await model_list.with_ceilings(body, catalog, credentials_in(request.headers))
+        body = await _with_ceilings(body, services.catalog, credentials_in(request.headers))
     passed.pop(hdrs.CONTENT_LENGTH, None)
     return web.Response(status=reply.status, body=body, headers=headers.without_coding(passed))
+
+
+async def _with_ceilings(body: bytes, catalog: Catalog, credentials: Credentials) -> bytes:
+    """The model list, with each model's ceiling as its `context_length`."""
+    document = parse_object(body)
+    if not isinstance(document.get("data"), list):
+        return body
+    listing = Listing(data=document["data"])
+    models = await catalog.survey(listing, catalog.caller(credentials), HOLD_REQUEST_SECONDS)
+    for entry in (entry for entry in document["data"] if isinstance(entry, dict)):
+        # The backend's own is a configured size or a training length, which agents would believe.
+        entry.pop("context_length", None)
+        model = models.get(str(entry.get("id")))
+        if model and (ceiling := model.limits.ceiling):
+            entry |= {"context_length": ceiling.value, "context_verified": ceiling.verified}
+    return msgspec.json.encode(document)

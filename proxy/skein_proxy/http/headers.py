@@ -15,19 +15,11 @@ TRIMMED = istr("X-Skein-Trimmed")
 TRIM = istr("X-Skein-Trim")
 REQUEST_ID = istr("X-Request-Id")
 
-_HOP_BY_HOP = (
-    "Connection",
-    "Keep-Alive",
-    "Proxy-Authenticate",
-    "Proxy-Authorization",
-    "Proxy-Connection",
-    "TE",
-    "Trailer",
-    "Transfer-Encoding",
-    "Upgrade",
+_HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 )
-_NOT_TO_CLIENT = frozenset(name.lower() for name in _HOP_BY_HOP)
-_NOT_TO_BACKEND = _NOT_TO_CLIENT | {"host", "content-length", "expect", TRIM.lower()}
+_NOT_TO_BACKEND = _HOP_BY_HOP | {"host", "content-length", "expect", TRIM.lower()}
 _DECODED = ("gzip", "deflate", "br", "zstd")  # aiohttp undoes these as it reads
 
 
@@ -36,7 +28,7 @@ def for_backend(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 
 def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return _end_to_end(headers, _NOT_TO_CLIENT)
+    return _end_to_end(headers, _HOP_BY_HOP)
 
 
 def without_coding(headers: CIMultiDict[str]) -> CIMultiDict[str]:
@@ -66,8 +58,6 @@ def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIM
         }
     for name in unwanted.intersection(map(str.lower, headers)):
         del kept[name]
-    if "".join(kept.values()).isascii():
-        return kept
     # aiohttp writes headers as UTF-8, and raises on the stray bytes that it accepted when reading.
     return CIMultiDict(
         (name, value.encode(errors="replace").decode()) for name, value in kept.items()

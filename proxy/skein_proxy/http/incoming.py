@@ -20,14 +20,11 @@ class Route:
     model: str | None = None  # named in the path, which also takes the request past the guard
 
 
-_ROUTES = {path: Route(api) for path, api in BY_PATH.items()}
-
-
 def generation_route(method: str, path: str) -> Route | None:
     if method != "POST":
         return None
-    if path in _ROUTES:
-        return _ROUTES[path]
+    if path in BY_PATH:
+        return Route(BY_PATH[path])
     match = _PREFIXED.fullmatch(path)
     model = match and model_in_prefix(match[1])
     return Route(BY_PATH[match[2]], model) if match and model else None

@@ -42,9 +42,8 @@ class Outlet:
         return self.stream
 
     async def fail(self, failure: Failure) -> web.StreamResponse:
+        """Raises it, if it can still be given as a status."""
         self._record.failure, self._record.report = failure.code, None
-        if self.stream is not None:
-            return await self.end_with_error(failure.error)
-        response = failure.response(self._api)
-        headers.add_ceiling(response.headers, self._limits.ceiling)
-        return response
+        if self.stream is None:
+            raise failure
+        return await self.end_with_error(failure.error)

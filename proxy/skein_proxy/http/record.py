@@ -23,12 +23,10 @@ class Record(Struct, gc=False):
     shrunk: bool = False  # the model was configured smaller, so that it loads
     report: Report | None = None
     tokens: int | None = None  # of the prompt that the backend read
+    ceiling: int | None = None  # as of its end
     failure: str | None = None
-    began: float = 0.0
+    began: float = 0.0  # when its body had arrived
     added: float = 0.0  # seconds from its arrival to its last send
-
-    def received(self) -> None:
-        self.began = time.monotonic()
 
     def sending(self, report: Report | None) -> None:
         self.sends += 1

@@ -2,24 +2,20 @@
 
 from collections.abc import Mapping
 
-import aiohttp
-from aiohttp import web
+from aiohttp import ClientPayloadError, ClientResponse, web
 
 
 async def relay(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, headers: Mapping[str, str]
+    request: web.BaseRequest, reply: ClientResponse, headers: Mapping[str, str]
 ) -> web.StreamResponse:
     response = web.StreamResponse(status=reply.status, headers=headers)
     await response.prepare(request)
-    while True:
-        try:
-            chunk = await reply.content.readany()
-        except aiohttp.ClientError:
-            break_off(request)
-            return response
-        if not chunk:
-            return response
-        await response.write(chunk)  # waits for a slow client, which in turn holds the backend up
+    try:
+        async for chunk in reply.content.iter_any():
+            await response.write(chunk)  # waits for a slow client, which holds the backend up
+    except ClientPayloadError:
+        break_off(request)
+    return response
 
 
 def break_off(request: web.BaseRequest) -> None:

@@ -2,12 +2,11 @@
 
 import asyncio
 
-import aiohttp
-from aiohttp import hdrs
+from aiohttp import ClientError, ClientResponse, hdrs
 
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.protocol import ErrorReply
-from skein_proxy.http import errors, events
+from skein_proxy.http import events
 from skein_proxy.http.events import Aligner, Sign
 from skein_proxy.http.outlet import Outlet
 
@@ -20,7 +19,7 @@ _MOST_HELD = 64 * 1024  # bytes
 class Reply:
     """After `read_opening`, `body` holds all that `is_whole`, or what a stream has held back."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: ClientResponse) -> None:
         self.response = response
         self.status = response.status
         self.headers = response.headers
@@ -38,13 +37,11 @@ class Reply:
         self._saw_loading = False
 
     async def read_opening(self, outlet: Outlet) -> None:
+        """Raises `ClientError` if a whole reply breaks off."""
         if self.is_stream:
             await self._read_to_first_output(outlet)
         elif self.is_whole:
-            try:
-                self.body = await self.response.read()
-            except aiohttp.ClientError:
-                raise errors.broken_reply() from None
+            self.body = await self.response.read()
             if self.status != 200:
                 self._note_error(events.read_error(self.body))
 
@@ -52,7 +49,7 @@ class Reply:
         """Empty at the end."""
         try:
             return b"" if self.was_cut_off else await self.response.content.readany()
-        except aiohttp.ClientError:
+        except ClientError:
             self.was_cut_off = True
             return b""
 

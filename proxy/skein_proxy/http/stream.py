@@ -29,8 +29,7 @@ class Stream:
 
     def ends(self) -> list[Json]:
         """The first and the last events, which hold the usage."""
-        first = b"" if self._reply.body in self._last else self._reply.body
-        return usage.objects_in_events(first + b"".join(self._last))
+        return usage.objects_in_events(self._reply.body + b"".join(self._last))
 
     async def pass_on(self) -> bool:
         """Returns False if the backend broke off unexplained."""

@@ -11,31 +11,19 @@ from skein_proxy.backends.catalog import Model
 from skein_proxy.backends.protocol import CannotLoad, Refusal
 from skein_proxy.http.record import Record
 from skein_proxy.status.metrics import Metrics
-from skein_proxy.trim.report import Report
 
 RECENT_REQUESTS = 120
 _LONGEST_LOGGED = 200  # characters of a path or a model name
-
-
-class Outcome(msgspec.Struct, frozen=True, gc=False):
-    """What the page keeps of a generation request."""
-
-    id: str
-    model: str
-    failed: bool
-    status: int
-    report: Report | None
-    tokens: int | None
-    ceiling: int | None
 
 
 class Activity:
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
         self.metrics = Metrics()
-        self.recent: deque[Outcome] = deque(maxlen=RECENT_REQUESTS)
+        self.recent: deque[Record] = deque(maxlen=RECENT_REQUESTS)
 
     def finished(self, record: Record) -> None:
+        record.ceiling = _ceiling(record.model) if record.model else None
         self._count(record)
         with contextlib.suppress(OSError, UnicodeError):  # a broken log fails no request
             self._write(record)
@@ -57,18 +45,7 @@ class Activity:
         metrics.requests(record.route, record.status).inc()
         if model:
             metrics.added.observe(record.added)
-            failed = bool(record.failure) or record.status >= 400
-            self.recent.append(
-                Outcome(
-                    record.id,
-                    model.name,
-                    failed,
-                    record.status,
-                    report,
-                    record.tokens,
-                    _ceiling(model),
-                )
-            )
+            self.recent.append(record)
         for setback in record.setbacks:
             if isinstance(setback, Refusal):
                 metrics.overflows.labels(setback.form).inc()
@@ -89,11 +66,7 @@ class Activity:
         }
         if record.model:
             name = _name(record.model)
-            line |= {
-                "model": name,
-                "prompt_tokens": record.tokens,
-                "ceiling": _ceiling(record.model),
-            }
+            line |= {"model": name, "prompt_tokens": record.tokens, "ceiling": record.ceiling}
             for setback in record.setbacks:
                 if isinstance(setback, CannotLoad):
                     advice = _load_advice(setback, record.shrunk)

@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 from skein_proxy.apis.base import Json
-from skein_proxy.status.activity import Outcome
+from skein_proxy.http.record import Record
 
 _PAGE = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
 _SCRIPT = _PAGE.template.partition("<script>")[2].partition("</script>")[0]
@@ -28,7 +28,7 @@ _FEWEST_BARS = 40
 _TRIMS_LISTED = 5
 
 
-def render(backend: Json, models: Sequence[Json], recent: Sequence[Outcome]) -> str:
+def render(backend: Json, models: Sequence[Json], recent: Sequence[Record]) -> str:
     kind = f" ({escape(backend['kind'])})" if backend["kind"] else ""
     windows = _table(
         ["Model", "Window", "max_safe_ctx", "Ceiling", "Source", "Verified", "Age (s)"],
@@ -84,7 +84,7 @@ def _cell(value: object) -> str:
     return escape(str(value))
 
 
-def _chart(recent: Sequence[Outcome]) -> str:
+def _chart(recent: Sequence[Record]) -> str:
     if not recent:
         return "<p>No generation request yet.</p>"
     highest = max(max(_sizes(outcome)[1], outcome.ceiling or 0, 4) for outcome in recent)
@@ -104,14 +104,14 @@ def _chart(recent: Sequence[Outcome]) -> str:
         x, (sent, whole) = _LEFT + number * width, _sizes(outcome)
         bar = f'x="{x + width * 0.1:.1f}" width="{width * 0.8:.1f}"'
         shapes.append(
-            f"<g><title>{escape(f'{outcome.model}: {outcome.status}, {outcome.report or sent}')}</title>"
+            f"<g><title>{escape(f'{outcome.model and outcome.model.name}: {outcome.status}, {outcome.report or sent}')}</title>"
         )
         shapes.append(f'<rect class="sent" {bar} y="{y(sent)}" height="{y(0) - y(sent):.1f}"/>')
         if whole > sent:
             shapes.append(
                 f'<rect class="cut" {bar} y="{y(whole)}" height="{y(sent) - y(whole):.1f}"/>'
             )
-        if outcome.failed:
+        if outcome.failure or outcome.status >= 400:
             shapes.append(f'<rect class="bad" {bar} y="{y(0) + 2}" height="6"/>')
         if top := outcome.ceiling:
             shapes.append(
@@ -125,7 +125,7 @@ def _chart(recent: Sequence[Outcome]) -> str:
     )
 
 
-def _sizes(outcome: Outcome) -> tuple[int, int]:
+def _sizes(outcome: Record) -> tuple[int, int]:
     """What the backend read, and what the client sent."""
     sent = outcome.tokens or (outcome.report.after if outcome.report else 0)
     return sent, sent + (outcome.report.removed if outcome.report else 0)

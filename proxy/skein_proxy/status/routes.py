@@ -72,16 +72,15 @@ class Status:
         return web.Response(text=html, content_type="text/html", headers=headers)
 
     async def _refresh(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        catalog = self._catalog
-        ask = catalog.caller(credentials_in(request.headers))
+        ask = self._catalog.caller(credentials_in(request.headers))
         before = {row["model"]: row for row in self._models()}
         try:
             listing = await Listing.fetch(ask)
         except CallFailed as cause:
             raise errors.unreachable(self._services.client.url, cause) from None
-        listed = (await catalog.survey(listing, ask, None)).values()
-        for alias in [model for model in catalog.known() if model not in listed]:
-            await asyncio.wait([catalog.look_up(alias, ask)])
+        listed = (await self._catalog.survey(listing, ask, None)).values()
+        for alias in [model for model in self._catalog.known() if model not in listed]:
+            await asyncio.wait([self._catalog.look_up(alias, ask)])
         rows = self._models()
         changed = [
             {"model": row["model"], "figure": figure, "from": old, "to": row[figure]}
@@ -99,11 +98,10 @@ class Status:
         )
 
     def _backend(self) -> Json:
-        backend = self._services.client
         return {
-            "url": backend.url,
+            "url": self._services.client.url,
             "kind": self._catalog.backend.name if self._catalog.is_identified else None,
-            "reachable": backend.reachable,
+            "reachable": self._services.client.reachable,
         }
 
     def _models(self) -> list[Json]:

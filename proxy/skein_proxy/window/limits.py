@@ -20,10 +20,7 @@ class Figure:
 
 
 @dataclass(frozen=True, slots=True)
-class Ceiling:
-    value: int
-    source: Source
-    seen_at: float
+class Ceiling(Figure):
     verified: bool
 
 
