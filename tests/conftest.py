@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--agents", action="store_true", help="also run real pi, opencode and Codex (installs them)"
+        "--agents", action="store_true", help="also run the real agents (installs them)"
     )
 
 

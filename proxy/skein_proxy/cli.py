@@ -1,94 +1,202 @@
-"""The command line."""
+"""The command line. Each command's module is imported when it is used, so serving starts fast."""
 
 import argparse
+import asyncio
+import contextlib
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 import uvloop
 
 from skein_proxy import __version__, app, process
-from skein_proxy.commands import CommandFailed, agent_config, check
+from skein_proxy.commands import CommandFailed, tell
+from skein_proxy.commands.agents import AGENTS
+from skein_proxy.commands.agents.base import KEY_VARIABLE
 from skein_proxy.logs import make_logger
 from skein_proxy.settings import BadSetting, Settings, load
+
+_SETTING_FLAGS = ("backend", "host", "port", "inspect")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     try:
-        match arguments.command:
-            case "check":
-                uvloop.run(check.run(settings_from(arguments), arguments.model, arguments.api_key))
-            case "agent-config":
-                uvloop.run(
-                    agent_config.run(
-                        arguments.agent, arguments.proxy, arguments.model, arguments.api_key
-                    )
-                )
-            case _:
-                _serve(settings_from(arguments))
+        return _dispatch(arguments)
     except (BadSetting, CommandFailed) as error:
-        print(f"skein-proxy: {error}", file=sys.stderr)
+        tell(str(error))
         return 2 if isinstance(error, BadSetting) else 1
     except KeyboardInterrupt:
         return 130
+
+
+def _dispatch(arguments: argparse.Namespace) -> int:
+    given = vars(arguments)
+    model = given.get("model")
+    key = (given.get("api_key") or os.environ.get(KEY_VARIABLE, "")).strip() or None
+    match arguments.command:
+        case "run":
+            from skein_proxy.commands import run
+
+            given.setdefault("port", "0")  # a port in the settings is the serving proxy's
+            settings = settings_from(arguments)
+            work = run.run(settings, arguments.agent, arguments.for_agent, model, key)
+            with _listening(settings):
+                return asyncio.run(work)
+        case "check":
+            from skein_proxy.commands import check
+
+            uvloop.run(check.run(settings_from(arguments), model, key))
+        case "agent-config":
+            from skein_proxy.commands import agent_config
+
+            address = given.get("proxy", _default_address())
+            uvloop.run(agent_config.run(arguments.agent, address, model, key))
+        case _:
+            settings = settings_from(arguments)
+            process.prepare()
+            with _listening(settings):
+                uvloop.run(app.serve(settings, make_logger(settings)))
     return 0
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
     given = vars(arguments)
-    return load(
-        {name: given.get(name) for name in ("backend", "host", "port")}, given.get("config")
-    )
+    return load({name: given.get(name) for name in _SETTING_FLAGS}, given.get("config"))
 
 
-def _serve(settings: Settings) -> None:
-    process.prepare()
+@contextlib.contextmanager
+def _listening(settings: Settings) -> Iterator[None]:
     try:
-        uvloop.run(app.serve(settings, make_logger(settings)))
+        yield
     except OSError as error:
+        if error.filename:
+            raise CommandFailed(f"cannot use {error.filename}: {error.strerror}") from None
         raise CommandFailed(
             f"cannot listen on host {settings.host!r}, port {settings.port}: {error.strerror}"
         ) from None
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if "--" in words else len(words)
+    ours, for_agent = words[:end], words[end + 1 :]
+
+    top, serving = _parsers()
+    # Left to argparse, an unknown flag's value would be taken for the command, and blamed.
+    rest = serving.parse_known_args(ours)[1]
+    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
+        top.error(f"unknown flag {rest[0].partition('=')[0]!r}")
+    arguments, unknown = top.parse_known_args(ours)
+
+    if arguments.command != "run":
+        unknown += for_agent
+    if unknown:
+        hint = "; the agent's own arguments go after --" if arguments.command == "run" else ""
+        top.error(f"unknown argument {unknown[0].partition('=')[0]!r}{hint}")
+    if arguments.command == "run" and "host" in arguments:
+        top.error("run listens on loopback alone, and takes no --host")
+    arguments.for_agent = for_agent
+    return arguments
+
+
+class _Parser(argparse.ArgumentParser):
+    """A flag that is not given leaves no default, so it may stand before or after the command."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(argument_default=argparse.SUPPRESS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"skein-proxy: {message}; see --help\n")
+
+
+def _parsers() -> tuple[_Parser, _Parser]:
+    """The whole command line's, and that of the flags for serving."""
+    seen: dict[str, object] = {}  # kept here, as a command parses into a namespace of its own
+
+    class Once(argparse.Action):
+        def __call__(self, parser: Any, namespace: Any, value: object, flag: Any = None) -> None:
+            if seen.setdefault(self.dest, value) != value:
+                parser.error(f"{self.option_strings[0]} is given twice, with different values")
+            setattr(namespace, self.dest, value)
+
     defaults = {name: field.default for name, field in Settings.model_fields.items()}
-    # Suppressed defaults let these come before or after `check`.
-    backend = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    backend = _Parser(add_help=False)
     backend.add_argument(
-        "--backend", metavar="URL", help=f"the server to forward to (default {defaults['backend']})"
+        "--backend",
+        action=Once,
+        metavar="URL",
+        help="the server to forward to (default: port 8080 on this machine, or else 9931)",
     )
-    backend.add_argument("--config", metavar="FILE", help="a TOML file of settings")
-    model = argparse.ArgumentParser(add_help=False)
-    model.add_argument("--model", metavar="ID", help="needed if the backend has several")
-    model.add_argument("--api-key", metavar="KEY", help="the backend's key, if it has one")
-    serving = argparse.ArgumentParser(prog="skein-proxy", parents=[backend], add_help=False)
-    serving.add_argument("--host", help=f"the address to listen on (default {defaults['host']})")
-    serving.add_argument("--port", help=f"the port to listen on (default {defaults['port']})")
+    backend.add_argument("--config", action=Once, metavar="FILE", help="a TOML file of settings")
+    inspect = _Parser(add_help=False)
+    inspect.add_argument(
+        "--inspect", action="store_true", help="show the last few prompts' text on the page"
+    )
+    model = _Parser(add_help=False)
+    model.add_argument(
+        "--model", action=Once, metavar="ID", help="needed if the backend has several"
+    )
+    model.add_argument(
+        "--api-key",
+        action=Once,
+        metavar="KEY",
+        help=f"the backend's key, if it has one (default: ${KEY_VARIABLE})",
+    )
+    serving = _Parser(prog="skein-proxy", parents=[backend, inspect], add_help=False)
+    serving.add_argument(
+        "--host", action=Once, help=f"the address to listen on (default {defaults['host']})"
+    )
+    serving.add_argument(
+        "--port", action=Once, help=f"the port to listen on (default {defaults['port']})"
+    )
     serving.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
 
-    top = argparse.ArgumentParser(
+    top = _Parser(
         prog="skein-proxy",
         parents=[serving],
         description="Keeps agents alive when the context window fills. With no command, it serves.",
         epilog="A flag beats a SKEIN_PROXY_* variable, which beats the file.",
     )
+    top.set_defaults(command=None)
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
+    agents = ", ".join(AGENTS)
+
+    run = commands.add_parser(
+        "run",
+        parents=[backend, model, inspect],
+        help="start an agent, with a proxy of its own",
+        usage="%(prog)s [options] AGENT [-- the agent's own arguments]",
+        description="Starts an agent, with a proxy of its own. It changes none of your files.",
+    )
+    run.add_argument("agent", choices=AGENTS, metavar="AGENT", help=agents)
+    run.add_argument("--port", action=Once, help="the proxy's port (default: a free one)")
+
     commands.add_parser(
         "check", parents=[backend, model], help="test a live backend against the proxy's contract"
     )
+
     config = commands.add_parser(
-        "agent-config", parents=[model], help="print an agent's settings for the live window"
+        "agent-config", parents=[model], help="print an agent's settings for a running proxy"
     )
-    config.add_argument("agent", choices=agent_config.AGENTS)
+    config.add_argument(
+        "agent",
+        nargs="?",
+        default=None,
+        choices=AGENTS,
+        metavar="AGENT",
+        help=f"{agents}; without one, the base URLs",
+    )
     config.add_argument(
         "--proxy",
+        action=Once,
         metavar="URL",
-        default=f"http://{defaults['host']}:{defaults['port']}",
-        help="a running proxy (default %(default)s)",
+        help=f"a running proxy (default {_default_address()})",
     )
-    # Left to argparse, an unknown flag's value would be taken for the command, and blamed.
-    rest = serving.parse_known_args(argv)[1]
-    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
-        top.exit(2, f"skein-proxy: unknown flag {rest[0].partition('=')[0]!r}; see --help\n")
-    return top.parse_args(argv)
+    return top, serving
+
+
+def _default_address() -> str:
+    fields = Settings.model_fields
+    return f"http://{fields['host'].default}:{fields['port'].default}"

@@ -1,56 +1,91 @@
-"""Real agents through a 40-step tool loop on a 32k window. Run with `scripts/test --agents tests/agents`."""
+"""The real agents. Run with `scripts/test --agents tests/agents`; add `-rP` for the figures."""
 
-import json
-import os
-import subprocess
-import sys
+import functools
 
 import pytest
 
-from scripts.llama import CACHE
-from tests.agents.run import COMMANDS, STEPS
-from tests.support.namespace import LOOPBACK_ONLY
-from tests.support.servers import ROOT
+from skein_proxy.commands.agents import AGENTS
+from tests.agents import install, trials
 
-PACKAGES = ["@earendil-works/pi-coding-agent@1.11.0", "opencode-ai@1.19.5", "@openai/codex@0.177.4"]
+AT_16K = ["claude-code", "cline", "pi", "aider"]
 
 
-@pytest.fixture(scope="module")
-def agents_path(request):
-    """Installs first, since the runs themselves have no network."""
+@pytest.fixture(scope="module", autouse=True)
+def installed(request):
     if not request.config.getoption("--agents"):
         pytest.skip("real agents run on request: scripts/test --agents tests/agents")
     request.getfixturevalue("has_llama")
-    node, agents = CACHE / "node", CACHE / "agents"
-    if not (node / "bin" / "node").exists():
-        create = [
-            "micromamba",
-            "create",
-            "-y",
-            "-q",
-            "-p",
-            node,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-        ]
-        subprocess.run([*create, "nodejs=22"], check=True)
-    environment = os.environ | {"PATH": f"{node / 'bin'}:{os.environ['PATH']}"}
-    subprocess.run(
-        ["npm", "install", "--silent", "--prefix", agents, *PACKAGES], env=environment, check=True
-    )
-    return f"{agents / 'node_modules' / '.bin'}:{node / 'bin'}"
+    install.install()
 
 
-@pytest.mark.parametrize("mode", ["base-url", "agent-config"])
-@pytest.mark.parametrize("agent", COMMANDS)
-def test_the_agent_finishes(agents_path, agent, mode):
-    command = [*LOOPBACK_ONLY, sys.executable, "-m", "tests.agents.run", agent, mode, agents_path]
-    run = json.loads(
-        subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True, timeout=900).stdout
-    )
-    print({key: value for key, value in run.items() if key != "output"})
-    assert (run["finished"], run["files_read"], run["backend_errors"]) == (True, STEPS, []), run[
-        "output"
-    ]
-    assert run["compacted"] if mode == "agent-config" else run["trims"] > 10
+@functools.cache
+def tried(trial, *arguments):
+    found = trials.isolated(trial, *arguments)
+    found["output"] = found["output"][-1500:]
+    print(*arguments, {name: value for name, value in found.items() if name != "output"})
+    return found
+
+
+def assert_finished(found):
+    assert (found["finished"], found["backend_errors"]) == (True, []), found
+
+
+@pytest.mark.parametrize(
+    ("agent", "window"),
+    sorted(
+        {(agent, 32768) for agent in AGENTS}
+        | {(agent, 16384) for agent in AT_16K}
+        | {(agent, description.smallest_window) for agent, description in AGENTS.items()}
+    ),
+)
+def test_it_finishes_keeps_the_rule_and_leaves_the_right_files(agent, window):
+    assert_finished(tried(trials.whole_task, agent, window, "run"))
+
+
+@pytest.mark.parametrize("window", [16384, 32768])
+@pytest.mark.parametrize("agent", AGENTS)
+def test_our_settings_are_never_worse_than_none(agent, window):
+    def standing(way):
+        found = tried(trials.whole_task, agent, window, way)
+        return found["finished"] and 1 / (1 + found["repeated_reads"])
+
+    assert min(map(standing, ["run", "agent-config"])) >= max(map(standing, ["url", "no-proxy"]))
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_users_own_settings_and_history_apply_and_stay_as_they_are(agent):
+    name = "org/tiny-GGUF:Q4_K_M"
+    found = tried(trials.beside_own_settings, agent, name)
+    assert found == {
+        "exit_codes": [0, 0, 0],
+        "history_applied": True,
+        "settings_applied": True,
+        "changed_files": [],
+        "files_with_key": [],
+        "bypassed": 0,
+        "left_running": [],
+        "keys_sent": ["our-key"],
+        "models_asked_for": [name],
+        "wrong_files": [],
+        "output": found["output"],
+    }
+
+
+def test_aider_sees_most_of_a_file_that_does_not_fit_and_is_told_of_the_gap():
+    found = tried(trials.large_file, "aider", 16384)
+    assert 0.75 < found["share_seen"] < 1, found
+    assert any(line.startswith("[") for line in found["other_lines"]), found
+
+
+def test_qwen_codes_first_request_is_answered_though_it_is_larger_than_the_window():
+    found = tried(trials.first_turn, "qwen-code", 16384)
+    assert (found["exit_code"], found["answered"] > 0) == (0, True), found
+
+
+def test_codex_carries_on_past_a_call_that_the_windows_end_cut():
+    alone = tried(trials.cut_call, "codex", 16384, "no-proxy")
+    assert not alone["finished"]
+    assert alone["backend_errors"]
+    found = tried(trials.cut_call, "codex", 16384, "run")
+    assert_finished(found)
+    assert found["calls_cut"] == 1

@@ -1,43 +1,79 @@
 import json
+import re
 import tomllib
 
 import pytest
 
+from skein_proxy.commands.agents import AGENTS
+from skein_proxy.commands.agents.base import Model
 from tests.support.agent_config import sections
 from tests.support.client import run_command
 from tests.support.doubles import Swap
 
-ODD = 'it\'s "$(odd)"'
+ODD = 'it\'s "$(odd)" \U0001f9f6'
+URL = "http://127.0.0.1:8090"
 
 
-async def config(proxy, agent, *flags, **environment):
-    return await run_command(
-        "agent-config", agent, "--proxy", proxy.url + "/v1", *flags, **environment
-    )
+async def config(proxy, *words, **environment):
+    environment = {"LLAMA_API_KEY": ""} | environment
+    return await run_command("agent-config", *words, "--proxy", proxy.url + "/v1", **environment)
 
 
-async def test_every_value_scales_with_the_live_ceiling_and_no_file_is_written(
-    server, start_proxy, tmp_path
-):
+def saved(agent, window, name="tiny", key=None):
+    model = Model(name, window, window - min(window // 8, 8192), verified=True)
+    return AGENTS[agent](URL, model, key).saved()
+
+
+def text_of(blocks):
+    return "\n".join(block.content for block in blocks)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_each_block_is_valid_for_its_place_and_holds_no_key(agent):
+    blocks = saved(agent, 131072, ODD, key="sesame")
+    read_back = []
+    for heading, content in blocks:
+        assert heading.startswith("Merge into ")
+        if ".json" in heading:
+            read_back.append(json.loads(content))
+        elif ".toml" in heading:
+            read_back.append(tomllib.loads(content))
+        else:
+            script = f"set -e\n{content}\nenv"
+            code, out, _ = await run_command("-c", script, program="sh", LLAMA_API_KEY="open")
+            assert (code, len(re.findall("(KEY|TOKEN)=open", out))) == (0, 2)
+            read_back.append(out)
+    assert json.dumps(ODD)[1:-1] in json.dumps(read_back)
+    assert URL in text_of(blocks)
+    assert ("LLAMA_API_KEY" in text_of(blocks), "sesame" in text_of(blocks)) == (True, False)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_window_is_told_only_where_the_agents_compaction_works(agent):
+    assert "122880" in text_of(saved(agent, 131072))
+    assert ("28672" in text_of(saved(agent, 32768))) == (agent == "aider")
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("window", [16384, 32768, 131072])
+def test_no_setting_lowers_the_cap_on_replies(agent, window):
+    caps = re.findall(r"(?i)(?:output|max_?tokens)\w*\W+(\d+)", text_of(saved(agent, window)))
+    assert caps in ([], ["32000"])  # opencode's own
+
+
+async def test_it_prints_the_live_settings_and_writes_no_file(server, start_proxy, tmp_path):
     proxy = start_proxy(server)
-    found = {}
-    for agent in ("pi", "opencode", "codex", "aider", "claude-code"):
-        code, out, _ = await config(proxy, agent, HOME=str(tmp_path))
-        assert (code, "1792" in out, proxy.url in out) == (0, True, True)
-        for place, text in sections(out).items():
-            found[place] = {"json": json.loads, "toml": tomllib.loads}.get(
-                place.rpartition(".")[2], str
-            )(text)
-    assert found["~/.pi/agent/settings.json"]["compaction"] == {
-        "reserveTokens": 358,
-        "keepRecentTokens": 358,
-    }
-    limit = found["~/.config/opencode/opencode.json"]["provider"]["local"]["models"]["tiny"][
-        "limit"
-    ]
-    assert limit == {"context": 1792, "output": 256}
-    assert found["~/.codex/config.toml"]["model_context_window"] == 1792
+    code, out, err = await config(proxy, "aider", HOME=str(tmp_path))
+    metadata, shell = sections(out).values()
+    assert (code, json.loads(metadata)["openai/tiny"]["max_input_tokens"]) == (0, 1792)
+    assert f"OPENAI_API_BASE={proxy.url}/v1" in shell
+    assert "2,048 tokens is too small for aider, which needs 8,192" in err
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_with_no_agent_it_prints_the_base_urls():
+    code, out, _ = await run_command("agent-config")
+    assert (code, re.findall(r"http\S+", out)) == (0, [f"{URL}/v1", URL])
 
 
 async def test_an_unknown_window_gets_a_command_that_wakes_the_model(serve, server, start_proxy):
@@ -53,18 +89,22 @@ async def test_an_unknown_window_gets_a_command_that_wakes_the_model(serve, serv
     assert tomllib.loads((await config(proxy, "codex"))[1])["model"] == ODD
 
 
-@pytest.mark.parametrize("agent", ["pi", "opencode", "codex", "aider", "claude-code"])
-async def test_a_key_is_used_and_never_printed(skein, start_proxy, agent):
+async def test_an_alias_of_a_running_model_is_known(serve, server, start_proxy):
+    swap = await serve(Swap(server.url))
+    swap.load("tiny")
+    code, out, err = await config(start_proxy(swap), "aider", "--model", "tiny-alias")
+    assert (code, "1792" in out, swap.sends) == (0, True, []), err
+
+
+async def test_a_key_is_used_and_never_printed(skein, start_proxy):
     skein.key = "sesame"
     proxy = start_proxy(skein)
-    assert "--api-key" in (await config(proxy, agent))[2]
-    code, out, err = await config(proxy, agent, "--api-key", "sesame")
-    assert (code, "1628" in out, "LLAMA_API_KEY" in out, "sesame" in out + err) == (
-        0,
-        True,
-        True,
-        False,
-    )
+    assert "--api-key" in (await config(proxy, "aider"))[2]
+    for code, out, err in (
+        await config(proxy, "aider", "--api-key", "sesame"),
+        await config(proxy, "aider", LLAMA_API_KEY="sesame"),
+    ):
+        assert (code, "1628" in out, "sesame" in out + err) == (0, True, False)
 
 
 async def test_the_backends_address_is_not_taken_for_the_proxys(server):

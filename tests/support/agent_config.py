@@ -5,5 +5,5 @@ import re
 
 def sections(output):
     """Each place that the output names, with what goes there."""
-    parts = re.split(r"^# (.+)\n", output, flags=re.MULTILINE)
+    parts = re.split(r"^# Merge into ([^,\n]+).*\n", output, flags=re.MULTILINE)
     return dict(zip(parts[1::2], parts[2::2], strict=True))

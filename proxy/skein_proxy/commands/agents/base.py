@@ -1,0 +1,130 @@
+"""What every description of an agent has."""
+
+import json
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from skein_proxy.commands import CommandFailed
+
+KEY_VARIABLE = "LLAMA_API_KEY"
+NO_KEY = "none"  # agents refuse to start with an empty key
+
+# What the proxy is called in an agent's list of providers. `run` has a name of its own, because
+# agents merge providers by name, and it must inherit nothing from one that the user has saved.
+SAVED_PROVIDER = "local"
+RUN_PROVIDER = "skein-proxy"
+
+Json = dict[str, Any]
+
+
+class Model(NamedTuple):
+    """A model as the proxy knows it. A limit is None while it is unknown."""
+
+    name: str
+    window: int | None = None
+    ceiling: int | None = None
+    verified: bool = False
+
+
+class Block(NamedTuple):
+    """Settings to keep: valid content for the place that the heading names."""
+
+    heading: str
+    content: str
+
+
+class Launch(NamedTuple):
+    """What one run adds to the agent's command line and environment. None unsets a variable."""
+
+    arguments: list[str]
+    environment: Mapping[str, str | None]
+
+
+class Agent(ABC):
+    """An agent, pointed at one model behind the proxy at `url`.
+
+    An agent that is told its window summarises its history as that fills. Each keeps fixed
+    margins, made for large windows, and on a small one it summarises at every step or stops. So
+    it is told only from a ceiling of `compacts_from`, and below that the proxy carries it. Its
+    cap on replies stays its own, since a lower one cuts long tool calls short.
+    """
+
+    name: ClassVar[str]
+    program: ClassVar[str]
+    install: ClassVar[str]  # the command that installs it
+    smallest_window: ClassVar[int]  # on which it finishes the task in tests/agents
+    compacts_from: ClassVar[int]
+
+    def __init__(self, url: str, model: Model, key: str | None) -> None:
+        self.url = url
+        self.openai_url = f"{url}/v1"
+        self.model = model
+        self.key = key
+
+    @abstractmethod
+    def saved(self) -> list[Block]:
+        """Settings for the user's own files. They name the key's variable, never the key."""
+
+    @abstractmethod
+    def launch(self, folder: Path) -> Launch:
+        """The same settings for one run. It may write in `folder`, which is private."""
+
+    @property
+    def told_window(self) -> int | None:
+        ceiling = self.model.ceiling
+        return ceiling if ceiling and ceiling >= self.compacts_from else None
+
+    def too_small(self) -> str | None:
+        """A warning, if the window is smaller than this agent needs."""
+        size = self.model.window or self.model.ceiling
+        if size is None or size >= self.smallest_window:
+            return None
+        return (
+            f"a window of {size:,} tokens is too small for {self.name}, which needs "
+            f"{self.smallest_window:,}. Give the model a larger context size."
+        )
+
+    def shell_block(self, variables: Mapping[str, str], key_variable: str) -> Block:
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        lines.append(f"export {key_variable}={self.shell_key}")
+        return Block("Merge into your shell's environment", "\n".join(lines))
+
+    @property
+    def shell_key(self) -> str:
+        return f'"${KEY_VARIABLE}"' if self.key else NO_KEY
+
+
+def json_block(path: str, content: Json) -> Block:
+    return Block(f"Merge into {path}", json.dumps(content, indent=2))
+
+
+def write_json(path: Path, content: Json) -> str:
+    path.write_text(json.dumps(content))
+    return str(path)
+
+
+def known(**fields: object) -> Json:
+    """The fields that have a value."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def overlaid(text: str, source: str, ours: Json) -> Json:
+    """The user's settings in `text`, if any, with ours laid over them."""
+    try:
+        theirs = json.loads(text.strip() or "{}")
+    except ValueError:
+        theirs = None
+    if not isinstance(theirs, dict):
+        raise CommandFailed(f"cannot add to the settings in {source}: they are not plain JSON")
+    return _merged(theirs, ours)
+
+
+def _merged(theirs: Json, ours: Json) -> Json:
+    result = dict(theirs)
+    for name, value in ours.items():
+        both_tables = isinstance(value, dict) and isinstance(theirs.get(name), dict)
+        result[name] = _merged(theirs[name], value) if both_tables else value
+    return result

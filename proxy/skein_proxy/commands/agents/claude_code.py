@@ -1,0 +1,50 @@
+"""Claude Code. All of its settings are variables."""
+
+from pathlib import Path
+
+from skein_proxy.commands.agents.base import NO_KEY, Agent, Block, Launch
+
+_KEY_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+# Sub-agents and background work ask for a model by its tier.
+_TIERS = ("HAIKU", "SONNET", "OPUS", "FABLE")
+# These would send the user's own key to the backend, or the work to a cloud.
+_OTHER_PROVIDERS = (
+    "ANTHROPIC_API_KEY",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
+)
+
+
+class ClaudeCode(Agent):
+    name = "claude-code"
+    program = "claude"
+    install = "npm install -g @anthropic-ai/claude-code"
+    smallest_window = 16384
+    compacts_from = 90_000  # told 28,672 it stops with "Autocompact is thrashing"
+
+    def saved(self) -> list[Block]:
+        return [self.shell_block(self._variables(), _KEY_VARIABLE)]
+
+    def launch(self, folder: Path) -> Launch:
+        environment = {
+            **dict.fromkeys(_OTHER_PROVIDERS),
+            **self._variables(),
+            _KEY_VARIABLE: self.key or NO_KEY,
+            # Without this, an address or a key in the user's settings files beats ours.
+            "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
+        }
+        return Launch([], environment)
+
+    def _variables(self) -> dict[str, str]:
+        variables = {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_MODEL": self.model.name,
+            **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": self.model.name for tier in _TIERS},
+        }
+        if self.told_window:
+            variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(self.told_window)
+        return variables

@@ -1,0 +1,81 @@
+"""Codex. Each `--config` flag is one line of its settings file."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+
+from skein_proxy.commands.agents.base import (
+    KEY_VARIABLE,
+    NO_KEY,
+    RUN_PROVIDER,
+    SAVED_PROVIDER,
+    Agent,
+    Block,
+    Json,
+    Launch,
+    known,
+)
+
+# A provider's fields that ours replace, or that do no harm. Others, such as headers, hold secrets.
+_PLAIN_FIELDS = {
+    "name",
+    "base_url",
+    "wire_api",
+    "env_key",
+    "env_key_instructions",
+    "experimental_bearer_token",
+    "request_max_retries",
+    "stream_max_retries",
+    "stream_idle_timeout_ms",
+}
+
+
+class Codex(Agent):
+    name = "codex"
+    program = "codex"
+    install = "npm install -g @openai/codex"
+    smallest_window = 16384
+    compacts_from = 56_000
+
+    def saved(self) -> list[Block]:
+        table = f"[model_providers.{SAVED_PROVIDER}]"
+        lines = [*_toml(self._choice(SAVED_PROVIDER)), "", table, *_toml(self._provider())]
+        heading = "Merge into ~/.codex/config.toml, with the first lines above every [table]"
+        return [Block(heading, "\n".join(lines))]
+
+    def launch(self, folder: Path) -> Launch:
+        name = _provider_for_run()
+        provider = self._provider() | {"env_key": KEY_VARIABLE}  # which beats any other key
+        lines = _toml(self._choice(name))
+        lines += [f"model_providers.{name}.{line}" for line in _toml(provider)]
+        return Launch([f"--config={line}" for line in lines], {KEY_VARIABLE: self.key or NO_KEY})
+
+    def _choice(self, provider: str) -> Json:
+        return known(
+            model=self.model.name, model_provider=provider, model_context_window=self.told_window
+        )
+
+    def _provider(self) -> Json:
+        key_variable = KEY_VARIABLE if self.key else None
+        return known(name="skein-proxy", base_url=self.openai_url, env_key=key_variable)
+
+
+def _provider_for_run() -> str:
+    """Codex lists only its current provider's sessions, so we take that provider's name if we can.
+
+    Its built-in providers cannot be changed, and a flag cannot remove a field from the user's.
+    """
+    folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    try:
+        settings = tomllib.loads((folder / "config.toml").read_text(encoding="utf-8"))
+        name = str(settings["model_provider"])
+        fields = set(settings["model_providers"][name])
+    except (OSError, ValueError, KeyError, TypeError):
+        return RUN_PROVIDER
+    return name if fields <= _PLAIN_FIELDS and "." not in name else RUN_PROVIDER
+
+
+def _toml(fields: Json) -> list[str]:
+    """For numbers and printable text, JSON's notation is TOML's."""
+    return [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items()]

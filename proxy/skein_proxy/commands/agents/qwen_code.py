@@ -1,0 +1,68 @@
+"""Qwen Code. One run gets its settings in the system's layer, which beats the user's."""
+
+import os
+import sys
+from pathlib import Path
+
+from skein_proxy.commands.agents.base import (
+    NO_KEY,
+    Agent,
+    Block,
+    Json,
+    Launch,
+    json_block,
+    known,
+    overlaid,
+    write_json,
+)
+
+_KEY_VARIABLE = "OPENAI_API_KEY"
+_SYSTEM_VARIABLE = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
+_SYSTEM_FOLDER = (
+    "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"
+)
+
+
+class QwenCode(Agent):
+    name = "qwen-code"
+    program = "qwen"
+    install = "npm install -g @qwen-code/qwen-code"
+    smallest_window = 24576
+    compacts_from = 90_000  # it summarises 33,000 tokens short, and starts with 19,000
+
+    def saved(self) -> list[Block]:
+        return [
+            json_block("~/.qwen/settings.json", self._settings()),
+            self.shell_block(self._variables(), _KEY_VARIABLE),
+        ]
+
+    def launch(self, folder: Path) -> Launch:
+        # Our file takes the place of the system's, so it must hold all that that one says.
+        system = Path(os.environ.get(_SYSTEM_VARIABLE) or f"{_SYSTEM_FOLDER}/settings.json")
+        text = system.read_text() if system.exists() else ""
+        settings = overlaid(text, str(system), self._settings())
+        defaults = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"  # looked for beside the settings otherwise
+        environment = {
+            **self._variables(),
+            _KEY_VARIABLE: self.key or NO_KEY,
+            _SYSTEM_VARIABLE: write_json(folder / "settings.json", settings),
+            defaults: os.environ.get(defaults) or str(system.with_name("system-defaults.json")),
+        }
+        return Launch([], environment)
+
+    def _variables(self) -> dict[str, str]:
+        return {"OPENAI_BASE_URL": self.openai_url, "OPENAI_MODEL": self.model.name}
+
+    def _settings(self) -> Json:
+        # A listed model of the same name would beat the variables, so ours is listed too.
+        listed = {
+            "id": self.model.name,
+            "baseUrl": self.openai_url,
+            "envKey": _KEY_VARIABLE,
+            "generationConfig": known(contextWindowSize=self.told_window),
+        }
+        return {
+            "security": {"auth": {"selectedType": "openai"}},
+            "model": {"name": self.model.name},
+            "modelProviders": {"openai": [listed]},
+        }

@@ -1,0 +1,153 @@
+"""What is tried with each real agent. `isolated` runs one trial, and gives its findings."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import psutil
+
+from tests.agents import model, task
+from tests.agents.backend import LongWinded
+from tests.agents.desk import desk_for
+from tests.agents.drivers import DRIVERS, NOTE
+from tests.support.conversations import prose
+from tests.support.namespace import LOOPBACK_ONLY
+from tests.support.servers import COMMAND, ROOT
+
+
+async def whole_task(agent, window, way, lines=task.LINES):
+    async with desk_for(agent, window, lines, strict=DRIVERS[agent].alternates) as desk:
+        backend = await desk.start_backend()
+        command = await desk.set_up(way, backend)
+        if desk.driver.needs_terminal:
+            code = await desk.converse(command, task.turns(), backend)
+        else:
+            for arguments, typed in desk.driver.invocations(task.TURN_ENDS):
+                code = await desk.start([*command, *arguments], typed)
+                if code:
+                    break
+        reads = [step for step in backend.steps if isinstance(step, model.Read)]
+        edits = [step for step in backend.steps if isinstance(step, model.Edit)]
+        wrong = task.wrong_files(desk.driver.work, lines)
+        return {
+            "finished": code == 0 and not wrong,
+            "exit_code": code,
+            "wrong_files": len(wrong),
+            "steps": len(reads) + len(edits),
+            "repeated_reads": len(reads) - len(set(reads)),
+            "repeated_edits": len(edits) - len({edit.part for edit in edits}),
+            "summaries": backend.summaries,
+            "refusals": backend.refusals,
+            "backend_errors": backend.errors[:2],
+            "output": desk.output,
+        }
+
+
+async def beside_own_settings(agent, name="tiny"):
+    """Three turns of one conversation: with the user's own provider, under `run`, and as before."""
+    async with desk_for(agent, 32768, lines=10) as desk:
+        theirs, ours = await desk.start_backend(), await desk.start_backend()
+        desk.point_at(theirs.url, "their-key")
+        plain = [desk.driver.program]
+        run = [COMMAND, "run", "--backend", ours.url, "--model", name, "--api-key", "our-key"]
+        first, second, third = task.turns((1, 2, 3))
+
+        codes = [await desk.take_turn(plain, first, False, theirs)]
+        before = {path: path.read_bytes() for path in desk.settings_files}
+        sent_before, running = len(theirs.sends), _processes()
+        codes.append(await desk.take_turn([*run, agent, "--"], second, True, ours))
+        changed = [path.name for path in before if path.read_bytes() != before[path]]
+        bypassed = len(theirs.sends) - sent_before
+        kept_key = [
+            path.name
+            for path in desk.home.rglob("*")
+            if path.is_file() and b"our-key" in path.read_bytes()
+        ]
+        left_running = [each.name() for each in _processes() - running]
+        codes.append(await desk.take_turn([*plain, *desk.driver.own_model], third, True, theirs))
+
+        keys = {
+            call.headers[header].removeprefix("Bearer ")
+            for call in ours.sends
+            for header in ("Authorization", "X-Api-Key")
+            if header in call.headers
+        }
+        return {
+            "exit_codes": codes,
+            "history_applied": bool(ours.prompts) and task.TASK in ours.prompts[0],
+            "settings_applied": bool(ours.prompts) and NOTE in ours.prompts[0],
+            "changed_files": changed,
+            "files_with_key": kept_key,
+            "bypassed": bypassed,
+            "left_running": left_running,
+            "keys_sent": sorted(keys),
+            "models_asked_for": sorted({call.json["model"] for call in ours.sends}),
+            "wrong_files": task.wrong_files(desk.driver.work, 10, parts=(1, 2, 3)),
+            "output": desk.output,
+        }
+
+
+async def first_turn(agent, window):
+    async with desk_for(agent, window, lines=10) as desk:
+        backend = await desk.start_backend()
+        code = await desk.take_turn(
+            await desk.set_up("run", backend), task.turn(1, 1), False, backend
+        )
+        return {"exit_code": code, "answered": len(backend.steps), "output": desk.output}
+
+
+async def large_file(agent, window):
+    """aider is given one file of 60 KB, which is a little more than fits."""
+    async with desk_for(agent, window, strict=True) as desk:
+        lines = [f"note {n}: {prose(12, n)}" for n in range(1000)]
+        text = "\n".join(lines)[:60_000].rpartition("\n")[0]
+        (desk.driver.work / "large.txt").write_text(text + "\n")
+        backend = await desk.start_backend()
+        command = await desk.set_up("run", backend)
+        code = await desk.start([*command, "large.txt", "--message", "Fix the spelling."])
+        shown = backend.prompts[0].partition("large.txt\n```\n")[2].partition("\n```")[0]
+        theirs = set(text.splitlines())
+        return {
+            "exit_code": code,
+            "share_seen": len(theirs & set(shown.splitlines())) / len(theirs),
+            "other_lines": [line for line in shown.splitlines() if line and line not in theirs],
+            "output": desk.output,
+        }
+
+
+async def cut_call(agent, window, way):
+    async with desk_for(agent, window) as desk:
+        backend = await desk.start_backend(LongWinded)
+        code = await desk.take_turn(
+            await desk.set_up(way, backend), task.turn(1, 4), False, backend
+        )
+        return {
+            "finished": code == 0 and not task.wrong_files(desk.driver.work, parts=range(1, 5)),
+            "calls_cut": backend.calls_cut,
+            "backend_errors": backend.errors[:2],
+            "output": desk.output,
+        }
+
+
+def _processes():
+    """Those of this trial's namespace."""
+    return {each for each in psutil.process_iter() if each.status() != psutil.STATUS_ZOMBIE}
+
+
+def isolated(trial, *arguments):
+    """Run a trial with no network but loopback. Whatever it leaves running ends with it."""
+    own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    python = [sys.executable, "-m", __spec__.name, trial.__name__, *map(str, arguments)]
+    command = [*LOOPBACK_ONLY, *own_processes, *python]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, timeout=1500))
+
+
+TRIALS = {
+    trial.__name__: trial
+    for trial in (whole_task, beside_own_settings, first_turn, large_file, cut_call)
+}
+
+if __name__ == "__main__":
+    arguments = [int(word) if word.isdigit() else word for word in sys.argv[2:]]
+    print(json.dumps(asyncio.run(TRIALS[sys.argv[1]](*arguments))))
