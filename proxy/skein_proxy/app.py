@@ -36,6 +36,7 @@ def make_services(settings: Settings, activity: Activity) -> Services:
         Catalog(client, rules, activity),
         restates_usage=settings.usage == "untrimmed",
         may_shrink=settings.shrink_backend_ctx,
+        slims_tools=settings.slim_tools,
     )
 
 

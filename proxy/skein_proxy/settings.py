@@ -73,6 +73,7 @@ class Settings(BaseSettings):
     port: Annotated[int, _Number] = Field(8090, ge=0, le=65535)
     max_reserve: Annotated[int, _Number] = Field(8192, ge=1)
     usage: Annotated[Literal["untrimmed", "backend"], _Folded] = "untrimmed"
+    slim_tools: bool = True
     shrink_backend_ctx: bool = False
     inspect: bool = False
     max_body_mib: Annotated[int, _Number] = Field(64, ge=1)

@@ -74,7 +74,7 @@ def test_wrong_types_anywhere(api, data):
         return
     assert guard_count(prompt, GUARD) >= 0
     try:
-        document = Document(api, raw, guard)
+        document = Document(api, raw, prompt, guard)
     except Unreadable:
         return
     assert json.loads(document.body(document.messages)) == body
@@ -83,7 +83,8 @@ def test_wrong_types_anywhere(api, data):
     if not isinstance(trim, CannotFit):
         edited = document.edited(trim)
         assert document.as_chat(edited)["messages"] is not None
-        assert Document(api, document.body(edited), guard).messages == edited
+        sent = document.body(edited)
+        assert Document(api, sent, peek(sent), guard).messages == edited
 
 
 def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
@@ -102,11 +103,11 @@ def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
         for m in step(n, prose(100), reasoning_content=prose(30), content="Reading.")
     ]
     items = start + request("responses", turns)["input"]
-    document = Document(RESPONSES, json.dumps({"input": items}).encode(), None)
+    body = json.dumps({"input": items}).encode()
+    document = Document(RESPONSES, body, peek(body), None)
     costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
     edited = document.edited(plan(document.conversation, costs, Size(1500, 1 << 50)))
-    assert edited[:3] == start[:3]
-    assert edited[3]["content"][0]["text"].startswith("task\n\n[Some earlier turns")
+    assert edited[:4] == start
     kinds = [item["type"] for item in edited[4:]]
     assert kinds == ["reasoning", "message", "function_call", "function_call_output"] * (
         len(kinds) // 4

@@ -26,6 +26,15 @@ def prose(words, seed=0):
     )
 
 
+def code(lines, seed=0):
+    """Source whose every line is its own."""
+    words = random.Random(seed).choices(_WORDS.split()[6:], k=2 * lines)
+    return "\n".join(
+        f"{words[2 * n]}_{seed}_{n} = check_{words[2 * n + 1]}(server, window)"
+        for n in range(lines)
+    )
+
+
 def noise(length, seed=0):
     return base64.b64encode(random.Random(seed).randbytes(length * 3 // 4)).decode()
 
@@ -56,10 +65,10 @@ def image(length, seed=0):
     }
 
 
-def step(number, *results, arguments=None, **fields):
+def step(number, *results, arguments=None, tool="read", **fields):
     ids = [f"call_{number}_{part}" for part in range(len(results))]
     function = {
-        "name": "read",
+        "name": tool,
         "arguments": json.dumps(arguments or {"path": f"src/file_{number}.py"}),
     }
     calls = [{"id": id_, "type": "function", "function": function} for id_ in ids]
@@ -167,8 +176,10 @@ def _anthropic(messages, tools):
     for message in messages:
         role, content = message["role"], message["content"]
         blocks = _blocks(content, "text", picture)
-        if role == "system":
+        if role == "system" and previous is None:
             body["system"] = blocks
+        elif (previous, role) == ("tool", "user"):  # as Claude Code sends an interruption
+            body["messages"][-1]["content"] += blocks
         elif role == "tool":
             if previous != "tool":
                 body["messages"].append(user([]))
@@ -181,9 +192,12 @@ def _anthropic(messages, tools):
             if thought := message.get("reasoning_content"):
                 blocks.insert(0, {"type": "thinking", "thinking": thought, "signature": ""})
             for call in message.get("tool_calls", []):
-                arguments = json.loads(call["function"]["arguments"])
+                name, arguments = (
+                    call["function"]["name"],
+                    json.loads(call["function"]["arguments"]),
+                )
                 blocks.append(
-                    {"type": "tool_use", "id": call["id"], "name": "read", "input": arguments}
+                    {"type": "tool_use", "id": call["id"], "name": name, "input": arguments}
                 )
             body["messages"].append({"role": role, "content": blocks})
         previous = role
@@ -201,7 +215,7 @@ def _responses(messages, tools):
     for message in messages:
         role, content, items = message["role"], message["content"], body["input"]
         parts = _blocks(content, "output_text" if role == "assistant" else "input_text", picture)
-        if role == "system":
+        if role == "system" and message is messages[0]:
             body["instructions"] = content
         elif role == "tool":
             output = content if isinstance(content, str) else parts

@@ -2,12 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from skein_proxy.trim.conversation import Kind, Message, Path, Piece, Role
+from skein_proxy.trim.size import json_bytes
 
 Json = dict[str, Any]
 
@@ -16,9 +18,11 @@ ROLES = {
     "developer": Role.SYSTEM,
     "user": Role.USER,
     "assistant": Role.ASSISTANT,
-    "tool": Role.TOOL,
-    "function": Role.TOOL,
 }
+
+_THINK = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+# No tokenizer route counts these. Low guesses, in bytes of base64 for each token.
+_BYTES_PER_TOKEN = {"audio": 1700, "file": 200, "document": 200}
 
 
 class Unreadable(Exception):
@@ -57,7 +61,7 @@ class ConversationApi(Api, ABC):
     takes_string = False  # in place of the list, as one user message
     text_type = "text"
     text_types: Sequence[str] = ("text",)
-    image_types: Sequence[str]
+    media_types: Sequence[str]
 
     @abstractmethod
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
@@ -70,19 +74,40 @@ class ConversationApi(Api, ABC):
     @abstractmethod
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]: ...
 
-    def read_content(self, content: object, path: Path, kind: Kind) -> Iterator[Piece]:
+    def only(self, message: Json, role: Role) -> Json:
+        """A message that holds both results and the user's words, with one role's parts alone."""
+        return message
+
+    def read_content(
+        self, content: object, path: Path, kind: Kind, call: str | None = None
+    ) -> Iterator[Piece]:
         """A string or a list of parts. Parts of unknown type are no pieces, so are never edited."""
         if isinstance(content, str):
-            yield Piece(kind, content, path)
+            yield Piece(kind, content, path, call=call)
         elif content is not None:
             for number, part in enumerate(objects(content)):
-                yield from self.read_part(part, (*path, number), kind)
+                yield from self.read_part(part, (*path, number), kind, call)
 
-    def read_part(self, part: Json, path: Path, kind: Kind) -> Iterator[Piece]:
-        if part.get("type") in self.text_types:
-            yield Piece(kind, string(part.get("text")), (*path, "text"))
-        elif part.get("type") in self.image_types:
-            yield Piece(Kind.IMAGE, "", path)
+    def read_part(
+        self, part: Json, path: Path, kind: Kind, call: str | None = None
+    ) -> Iterator[Piece]:
+        match part:
+            case {"type": name} if name in self.text_types:
+                yield Piece(kind, string(part.get("text")), (*path, "text"), call=call)
+            case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+                yield Piece(kind, text, (*path, "source", "data"), call=call)
+            case {"type": "document", "source": {"type": "content", "content": content}}:
+                yield from self.read_content(content, (*path, "source", "content"), kind, call)
+            case {"type": str(name)} if name in self.media_types:
+                rate = _BYTES_PER_TOKEN.get(name.removeprefix("input_").removesuffix("_url"))
+                tokens = json_bytes(part) // rate if rate else 0
+                yield Piece(Kind.MEDIA, "", path, call=call, least_tokens=tokens)
+
+    def read_message(self, role: Role, content: object, call: str | None = None) -> list[Piece]:
+        """The pieces of a message's `content`."""
+        kind = Kind.RESULT if role is Role.TOOL else Kind.TEXT
+        pieces = list(self.read_content(content, ("content",), kind, call))
+        return with_think(pieces) if role is Role.ASSISTANT else pieces
 
     def text_parts(self, content: object) -> str | list[Json]:
         """Content in chat form, with nothing but its text."""
@@ -119,22 +144,49 @@ def objects(value: object) -> list[Json]:
 
 
 def role_of(message: Json) -> Role:
-    if (role := ROLES.get(string(message.get("role")))) is None:
-        raise Unreadable
-    return role
+    return ROLES.get(string(message.get("role")), Role.TOOL)
 
 
-def arguments_piece(arguments: object, path: Path) -> Piece:
+def with_think(pieces: list[Piece]) -> list[Piece]:
+    """A reply's pieces, with <think> text at their start as a piece of its own."""
+    think = _THINK.match(pieces[0].text) if pieces and pieces[0].kind is Kind.TEXT else None
+    if think is None:
+        return pieces
+    path, rest = pieces[0].path, pieces[0].text[think.end() :]
+    return [Piece(Kind.THINK, think[0], path), Piece(Kind.TEXT, rest, path), *pieces[1:]]
+
+
+def reasoning_pieces(*copies: Iterable[Piece]) -> list[Piece]:
+    """Reasoning that a client may send in several fields. All age out, but a server reads one."""
+    found = [pieces for pieces in map(list, copies) if any(piece.text for piece in pieces)]
+    others = (replace(piece, text="") for pieces in found[1:] for piece in pieces)
+    return [*found[0], *others] if found else []
+
+
+def reasoning_field(message: Json, name: str) -> list[Piece]:
+    text = message.get(name)
+    return [Piece(Kind.REASONING, text, (name,))] if isinstance(text, str) else []
+
+
+def call_pieces(
+    holder: Json, path: Path, call: str, field: str, free_text: bool = False
+) -> list[Piece]:
+    """The name of the call that `holder` describes, and what it is given in `field`."""
+    pieces = [Piece(Kind.NAME, string(holder.get("name")), (*path, "name"), call=call)]
+    if field in holder:
+        kind = Kind.INPUT if free_text else Kind.ARGUMENTS
+        text = string(holder[field]) if free_text else _as_rendered(holder[field])
+        pieces.append(Piece(kind, text, (*path, field), call=call))
+    return pieces
+
+
+def _as_rendered(arguments: object) -> str:
     """Servers parse the arguments, and templates write them anew: spaced, with no `\\u` escapes."""
     try:
         value = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
     except ValueError:
-        return Piece(
-            Kind.ARGUMENTS, string(arguments), path
-        )  # the backend will say what it makes of them
-    return Piece(
-        Kind.ARGUMENTS, msgspec.json.format(msgspec.json.encode(value), indent=0).decode(), path
-    )
+        return string(arguments)  # the backend will say what it makes of them
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def chat_call(call_id: object, name: object, arguments: str) -> Json:

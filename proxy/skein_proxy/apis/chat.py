@@ -6,36 +6,44 @@ from skein_proxy.apis.base import (
     ConversationApi,
     Json,
     an_object,
-    arguments_piece,
+    call_pieces,
     objects,
+    reasoning_field,
+    reasoning_pieces,
     role_of,
-    string,
 )
-from skein_proxy.trim.conversation import Kind, Message, Piece, Role
+from skein_proxy.trim.conversation import Message, Role
 
 
 class Chat(ConversationApi):
     name = "chat"
     paths = ("/chat/completions",)
-    image_types = ("image_url",)
+    media_types = ("image_url", "input_audio", "audio_url", "video_url", "file")
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
-        for message in messages:
-            role = role_of(message)
-            kind = Kind.RESULT if role is Role.TOOL else Kind.TEXT
-            pieces = list(self.read_content(message.get("content"), ("content",), kind))
-            if isinstance(reasoning := message.get("reasoning_content"), str):
-                pieces.append(Piece(Kind.REASONING, reasoning, ("reasoning_content",)))
-            calls = objects(message.get("tool_calls") or [])
-            for number, call in enumerate(calls):
-                function, path = an_object(call.get("function")), ("tool_calls", number, "function")
-                pieces.append(Piece(Kind.NAME, string(function.get("name")), (*path, "name")))
-                if "arguments" in function:
-                    pieces.append(arguments_piece(function["arguments"], (*path, "arguments")))
-            answers = [str(message.get("tool_call_id"))] if role is Role.TOOL else []
-            yield Message(
-                role, pieces, calls=[str(call.get("id")) for call in calls], answers=answers
-            )
+        return map(self._read, messages)
+
+    def _read(self, message: Json) -> Message:
+        role, content = role_of(message), message.get("content")
+        if role is Role.TOOL and "tool_call_id" in message:
+            answered = str(message["tool_call_id"])
+            return Message(role, self.read_message(role, content, answered), answers=[answered])
+        pieces = reasoning_pieces(
+            reasoning_field(message, "reasoning_content"), reasoning_field(message, "reasoning")
+        )
+        pieces += self.read_message(role, content)
+        calls = []
+        for number, call in enumerate(objects(message.get("tool_calls") or [])):
+            calls.append(str(call.get("id")))
+            is_custom = "custom" in call and "function" not in call
+            key, field = ("custom", "input") if is_custom else ("function", "arguments")
+            path = ("tool_calls", number, key)
+            pieces += call_pieces(an_object(call.get(key)), path, calls[-1], field, is_custom)
+        if message.get("function_call"):  # the older form, which has no id
+            calls.append("")
+            function = an_object(message["function_call"])
+            pieces += call_pieces(function, ("function_call",), "", "arguments")
+        return Message(role, pieces, calls=calls)
 
     def as_chat(self, messages: Sequence[Json]) -> Iterator[Json]:
         for message in messages:

@@ -1,17 +1,22 @@
 """A request body read in full, so that a trim can be written back into it."""
 
-from collections.abc import Sequence
-from functools import reduce
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, reduce
+from itertools import groupby
 from operator import getitem
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest as digest
 
-from skein_proxy.apis.base import ConversationApi, Json, Unreadable, objects
-from skein_proxy.apis.prompt import fields
-from skein_proxy.trim.conversation import Conversation, Kind, Message, Path, Piece
-from skein_proxy.trim.report import Fate, Trim
+from skein_proxy.apis.base import ConversationApi, Json, Unreadable, an_object, objects
+from skein_proxy.apis.prompt import Prompt, fields
+from skein_proxy.trim import tools
+from skein_proxy.trim.conversation import Conversation, Kind, Message, Path
+from skein_proxy.trim.report import Edit, Trim
 from skein_proxy.trim.size import json_bytes
 from skein_proxy.window.guard import Guard
 
@@ -19,44 +24,75 @@ from skein_proxy.window.guard import Guard
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt")
 
 
+class Reading(Struct, frozen=True):
+    """A request's messages as they were read, so that the next turn reads only its new ones."""
+
+    terms: tuple[ConversationApi, Guard | None]
+    hashes: Sequence[int]
+    messages: Sequence[Message]
+
+
 class Document:
     """Raises `Unreadable`. With a `guard`, messages are measured as it would count them."""
 
-    def __init__(self, api: ConversationApi, body: bytes, guard: Guard | None) -> None:
+    def __init__(
+        self,
+        api: ConversationApi,
+        body: bytes,
+        prompt: Prompt,
+        guard: Guard | None,
+        earlier: Reading | None = None,
+    ) -> None:
         self._api = api
         self._fields = fields(body) or {}
+        self.slimmed_tools = 0  # how many have shorter descriptions than the client sent
         try:
-            given = self._field(api.messages_field)
-            self._is_string = isinstance(given, str) and api.takes_string
-            self.messages = (
-                [{"role": "user", "content": given}] if self._is_string else objects(given)
-            )
-            read = list(api.read(self.messages))
-            if guard:
-                read = [_measured(*pair, guard) for pair in zip(read, self.messages, strict=True)]
-            system = self._field(api.system_field)
-            self.options: Json = {
-                name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields
-            }
-            if tools := api.tools_as_chat(objects(self._field("tools") or [])):
-                self.options["tools"] = Raw(msgspec.json.encode(tools))
-        except (ValueError, RecursionError):
+            self._is_string = bytes(memoryview(self._fields[api.messages_field])[:1]) == b'"'
+            if prompt.has_messages != (api.messages_field == "messages"):
+                raise Unreadable
+            self._items = prompt.items
+            if self._is_string:
+                message = {"role": "user", "content": self._fields[api.messages_field]}
+                self._items = [Raw(msgspec.json.encode(message))]
+            self.reading = self._read(guard, earlier)
+            parts = api.read_content(self._field(api.system_field), (), Kind.TEXT)
+            system = "".join(part.text for part in parts)
+            self.options = self._options()
+        except (KeyError, ValueError, RecursionError):
             raise Unreadable from None
-        if not read:
+        if not self._items:
             raise Unreadable
-        self.conversation = Conversation(
-            read, "".join(part.text for part in api.read_content(system, (), Kind.TEXT))
-        )
+        self.conversation = Conversation(self.reading.messages, system)
+
+    @cached_property
+    def messages(self) -> list[Json]:
+        return [self.message(index) for index in range(len(self._items))]
+
+    def message(self, index: int) -> Json:
+        """As the client sent it."""
+        return an_object(msgspec.json.decode(self._items[index]))
+
+    def as_sent(self, trim: Trim, index: int) -> Json:
+        """A message that the trim keeps, with its edits."""
+        message = self.message(index)
+        if index in trim.edits:
+            self._apply(message, self.conversation.messages[index], trim.edits[index])
+        return self._api.only(message, trim.parted[index]) if index in trim.parted else message
 
     def edited(self, trim: Trim) -> list[Json]:
-        messages = []
-        for index, message in enumerate(self.messages):
-            if trim.fates.get(index) is not Fate.DROPPED:
-                for number, text in trim.edits.get(index, {}).items():
-                    piece = self.conversation.messages[index].pieces[number]
-                    message = _replaced(message, piece.path, self._value(message, piece, text))
-                messages.append(message)
-        return messages
+        return [self.as_sent(trim, index) for index in trim.kept]
+
+    def slimmed(self, shorten: Callable[[str], str]) -> "Document":
+        """The same request with each description in its tools shortened."""
+        whole = objects(self._field("tools") or [])
+        slim = tools.slimmed(whole, shorten)
+        if slim == whole:
+            return self
+        twin = copy.copy(self)
+        twin._fields = {**self._fields, "tools": Raw(msgspec.json.encode(slim))}
+        twin.options = twin._options()
+        twin.slimmed_tools = sum(new != old for new, old in zip(slim, whole, strict=True))
+        return twin
 
     def body(self, messages: Sequence[Json]) -> bytes:
         """Other fields keep their bytes. Messages go as UTF-8: a guard counts an escape as six."""
@@ -64,57 +100,74 @@ class Document:
         return msgspec.json.encode({**self._fields, self._api.messages_field: value})
 
     def as_chat(self, messages: Sequence[Json]) -> Json:
-        system = (
-            [{"role": "system", "content": self.conversation.system}]
-            if self.conversation.system
-            else []
-        )
-        return {**self.options, "messages": [*system, *self._api.as_chat(messages)]}
+        system = self.conversation.system
+        opening = [{"role": "system", "content": system}] if system else []
+        return {**self.options, "messages": [*opening, *self._api.as_chat(messages)]}
 
-    def images_in(self, messages: Sequence[Json]) -> int:
+    def images(self, trim: Trim | None = None) -> int:
+        """How many images and other attachments there are, or are left."""
+        messages, edits = self.conversation.messages, trim.edits if trim else {}
         return sum(
-            piece.kind is Kind.IMAGE
-            for message in self._api.read(messages)
-            for piece in message.pieces
+            piece.kind is Kind.MEDIA and number not in edits.get(index, ())
+            for index in (trim.kept if trim else range(len(messages)))
+            for number, piece in enumerate(messages[index].pieces)
         )
+
+    def _read(self, guard: Guard | None, earlier: Reading | None) -> Reading:
+        terms, hashes = (self._api, guard), list(map(digest, self._items))
+        known: Sequence[Message] = ()
+        if earlier and earlier.terms == terms:
+            same = [ours == theirs for ours, theirs in zip(hashes, earlier.hashes, strict=False)]
+            known = earlier.messages[: [*same, False].index(False)]
+        # How a message is read may depend on the one before it, so that is read again too.
+        first = max(len(known) - 1, 0)
+        sources = [self.message(index) for index in range(first, len(hashes))]
+        read = list(self._api.read(sources))
+        if guard:
+            read = [_measured(*pair, guard) for pair in zip(read, sources, strict=True)]
+        return Reading(terms, hashes, [*known, *read[len(known) - first :]])
+
+    def _options(self) -> Json:
+        options: Json = {
+            name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields
+        }
+        as_chat = self._api.tools_as_chat(objects(self._field("tools") or []))
+        if as_chat:
+            options["tools"] = Raw(msgspec.json.encode(as_chat))
+        return options
 
     def _field(self, name: str | None) -> Any:
         return msgspec.json.decode(self._fields[name]) if name in self._fields else None
 
-    def _value(self, message: Json, piece: Piece, text: str) -> object:
-        old = _at(message, piece.path)
-        if piece.kind is Kind.IMAGE:
-            kept = {"cache_control": old["cache_control"]} if "cache_control" in old else {}
-            return {"type": self._api.text_type, "text": text, **kept}
-        return text if isinstance(old, str) else msgspec.json.decode(text)
+    def _apply(self, source: Json, message: Message, edits: Mapping[int, Edit]) -> None:
+        # A reply's <think> text and the rest of it are two pieces of one string.
+        for path, group in groupby(enumerate(message.pieces), lambda pair: pair[1].path):
+            pieces = dict(group)
+            if pieces.keys().isdisjoint(edits):
+                continue
+            text = "".join(edits[n].text if n in edits else pieces[n].text for n in pieces)
+            holder, kind = _at(source, path[:-1]), pieces[max(pieces)].kind
+            old = holder[path[-1]]
+            new: object = text
+            if kind is Kind.MEDIA:
+                kept = {"cache_control": old["cache_control"]} if "cache_control" in old else {}
+                new = {"type": self._api.text_type, "text": text, **kept}
+            elif not isinstance(old, str):
+                new = msgspec.json.decode(text)
+            holder[path[-1]] = new
 
 
 def _measured(message: Message, source: Json, guard: Guard) -> Message:
     content = json_bytes(source["content"]) if "content" in source else 0
-    pieces = [
-        Piece(
-            piece.kind,
-            piece.text,
-            piece.path,
-            content if len(piece.path) == 1 else json_bytes(_at(source, piece.path)),
-        )
-        if piece.path[0] == "content"
-        else piece
-        for piece in message.pieces
-    ]
-    return msgspec.structs.replace(
-        message, pieces=pieces, guard_bytes=guard.message_bytes(source["role"], content)
-    )
+    pieces = []
+    for piece in message.pieces:
+        if piece.path[0] == "content":
+            value = _at(source, piece.path)
+            size = json_bytes(piece.text if isinstance(value, str) else value)
+            piece = replace(piece, guard_bytes=size)
+        pieces.append(piece)
+    return replace(message, pieces=pieces, guard_bytes=guard.message_bytes(source["role"], content))
 
 
 def _at(value: Any, path: Path) -> Any:
     return reduce(getitem, path, value)
-
-
-def _replaced(value: Any, path: Path, new: object) -> Any:
-    """A copy of `value`, which is left whole because every retry trims from the original."""
-    if not path:
-        return new
-    copy = value.copy()
-    copy[path[0]] = _replaced(value[path[0]], path[1:], new)
-    return copy

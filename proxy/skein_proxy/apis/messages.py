@@ -8,11 +8,12 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
-    arguments_piece,
+    call_pieces,
     chat_call,
     objects,
     role_of,
     string,
+    with_think,
 )
 from skein_proxy.trim.conversation import Kind, Message, Piece, Role
 
@@ -24,7 +25,7 @@ class Messages(ConversationApi):
     prompt_usage = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     reply_usage = "output_tokens"
     system_field = "system"
-    image_types = ("image",)
+    media_types = ("image", "document")
 
     def stopped_at_length(self, reply: Json) -> bool:
         match reply:
@@ -39,36 +40,42 @@ class Messages(ConversationApi):
         return b"event: error\n" + super().error_event(error)
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
-        for message in messages:
-            role, content = role_of(message), message.get("content")
-            if not isinstance(content, list):
-                yield Message(role, list(self.read_content(content, ("content",), Kind.TEXT)))
-                continue
-            pieces: list[Piece] = []
-            calls, answers = [], []
-            for number, block in enumerate(objects(content)):
-                path = ("content", number)
-                match block.get("type"):
-                    case "thinking":
-                        pieces.append(
-                            Piece(
-                                Kind.REASONING, string(block.get("thinking")), (*path, "thinking")
-                            )
-                        )
-                    case "tool_use":
-                        calls.append(str(block.get("id")))
-                        pieces.append(Piece(Kind.NAME, string(block.get("name")), (*path, "name")))
-                        if "input" in block:
-                            pieces.append(arguments_piece(block["input"], (*path, "input")))
-                    case "tool_result":
-                        answers.append(str(block.get("tool_use_id")))
-                        pieces += self.read_content(
-                            block.get("content"), (*path, "content"), Kind.RESULT
-                        )
-                    case _:
-                        pieces += self.read_part(block, path, Kind.TEXT)
-            only_results = role is Role.USER and 0 < len(answers) == len(content)
-            yield Message(Role.TOOL if only_results else role, pieces, calls=calls, answers=answers)
+        return map(self._read, messages)
+
+    def _read(self, message: Json) -> Message:
+        role, content = role_of(message), message.get("content")
+        if not isinstance(content, list) or role is Role.TOOL:
+            return Message(role, self.read_message(role, content))
+        pieces: list[Piece] = []
+        calls, answers = [], []
+        for number, block in enumerate(objects(content)):
+            path = ("content", number)
+            match block.get("type"):
+                case "thinking":
+                    thought = string(block.get("thinking"))
+                    pieces.append(Piece(Kind.REASONING, thought, (*path, "thinking")))
+                case "tool_use":
+                    calls.append(str(block.get("id")))
+                    pieces += call_pieces(block, path, calls[-1], "input")
+                case "tool_result":
+                    answers.append(str(block.get("tool_use_id")))
+                    result = block.get("content")
+                    pieces += self.read_content(
+                        result, (*path, "content"), Kind.RESULT, answers[-1]
+                    )
+                case _:
+                    pieces += self.read_part(block, path, Kind.TEXT)
+        if role is Role.ASSISTANT:
+            pieces = with_think(pieces)
+        only_results = role is Role.USER and 0 < len(answers) == len(content)
+        return Message(Role.TOOL if only_results else role, pieces, calls=calls, answers=answers)
+
+    def only(self, message: Json, role: Role) -> Json:
+        blocks = message["content"]
+        kept = [
+            each for each in blocks if (each.get("type") == "tool_result") == (role is Role.TOOL)
+        ]
+        return {**message, "content": kept}
 
     def as_chat(self, messages: Sequence[Json]) -> Iterator[Json]:
         for message in messages:

@@ -8,13 +8,14 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
-    Unreadable,
-    arguments_piece,
+    call_pieces,
     chat_call,
+    reasoning_field,
+    reasoning_pieces,
     role_of,
     string,
 )
-from skein_proxy.trim.conversation import Kind, Message, Piece, Role
+from skein_proxy.trim.conversation import Kind, Message, Role
 
 
 class Responses(ConversationApi):
@@ -27,8 +28,8 @@ class Responses(ConversationApi):
     system_field = "instructions"
     takes_string = True
     text_type = "input_text"
-    text_types = ("input_text", "output_text", "reasoning_text", "text")
-    image_types = ("input_image",)
+    text_types = ("input_text", "output_text", "reasoning_text", "summary_text", "text")
+    media_types = ("input_image", "input_file", "input_audio")
 
     def stopped_at_length(self, reply: Json) -> bool:
         match reply.get("response", reply):
@@ -51,55 +52,59 @@ class Responses(ConversationApi):
 
     def _read_item(self, item: Json, joined: bool) -> Message:
         kind = string(item.get("type", "message"))
-        call = [str(item["call_id"])] if "call_id" in item else []
+        ids = [str(item["call_id"])] if "call_id" in item else []
+        call = str(item.get("call_id"))
         if kind == "message":
-            if (role := role_of(item)) is Role.TOOL:
-                raise Unreadable
-            pieces = list(self.read_content(item.get("content"), ("content",), Kind.TEXT))
+            role = role_of(item)
+            pieces = self.read_message(role, item.get("content"))
             return Message(role, pieces, joined=joined and role is Role.ASSISTANT)
         if kind.endswith("_output"):
             known = kind in ("function_call_output", "custom_tool_call_output")
-            pieces = (
-                list(self.read_content(item.get("output"), ("output",), Kind.RESULT))
-                if known
-                else []
-            )
-            return Message(Role.TOOL, pieces, answers=call)
+            output = item.get("output") if known else None
+            pieces = list(self.read_content(output, ("output",), Kind.RESULT, call))
+            return Message(Role.TOOL, pieces, answers=ids)
         if kind == "reasoning":
-            pieces = list(self.read_content(item.get("content"), ("content",), Kind.REASONING))
+            pieces = reasoning_pieces(
+                self.read_content(item.get("content"), ("content",), Kind.REASONING),
+                self.read_content(item.get("summary"), ("summary",), Kind.REASONING),
+                reasoning_field(item, "encrypted_content"),  # a local server puts plain text there
+            )
         elif kind == "function_call":
-            name = Piece(Kind.NAME, string(item.get("name")), ("name",))
-            pieces = [name, arguments_piece(string(item.get("arguments")), ("arguments",))]
+            string(item.get("arguments"))
+            pieces = call_pieces(item, (), call, "arguments")
+        elif kind == "custom_tool_call":
+            pieces = call_pieces(item, (), call, "input", free_text=True)
         else:
             pieces = []  # an unknown item stays or goes with its step
-        return Message(Role.ASSISTANT, pieces, calls=call, joined=joined)
+        return Message(Role.ASSISTANT, pieces, calls=ids, joined=joined)
 
     def as_chat(self, messages: Sequence[Json]) -> Iterator[Json]:
         turns: list[Json] = []
         for item, message in zip(messages, self.read(messages), strict=True):
-            if message.role is Role.TOOL:
+            is_message = item.get("type", "message") == "message"
+            if message.role is Role.TOOL and not is_message:
                 output = self.text_parts(item["output"]) if message.pieces else ""
                 turns.append(
                     {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
                 )
                 continue
             if not message.joined:
-                turns.append(
-                    {
-                        "role": "assistant" if message.role is Role.ASSISTANT else item["role"],
-                        "content": [],
-                    }
-                )
+                turns.append({"role": item["role"] if is_message else "assistant", "content": []})
             turn = turns[-1]
+            if is_message:
+                text = self.text_parts(item.get("content"))
+                turn["content"] += (
+                    [{"type": "text", "text": text}] if isinstance(text, str) else text
+                )
             for piece in message.pieces:
-                if piece.kind is Kind.TEXT:
-                    turn["content"].append({"type": "text", "text": piece.text})
-                elif piece.kind is Kind.REASONING:
-                    turn["reasoning_content"] = piece.text
-                elif piece.kind is Kind.ARGUMENTS:
-                    turn.setdefault("tool_calls", []).append(
-                        chat_call(item.get("call_id"), item["name"], piece.text)
-                    )
+                if piece.kind is Kind.REASONING:
+                    turn["reasoning_content"] = turn.get("reasoning_content", "") + piece.text
+                elif piece.kind in (Kind.ARGUMENTS, Kind.INPUT):
+                    arguments = piece.text
+                    if piece.kind is Kind.INPUT:
+                        arguments = msgspec.json.encode({"input": piece.text}).decode()
+                    call = chat_call(item.get("call_id"), item["name"], arguments)
+                    turn.setdefault("tool_calls", []).append(call)
         return iter(turns)
 
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]:

@@ -8,6 +8,7 @@ from typing import Protocol
 from cachetools import LRUCache
 
 from skein_proxy.apis.base import Json
+from skein_proxy.apis.document import Document
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.fit.estimate import estimate
@@ -38,7 +39,7 @@ class Counts:
 
 
 class Counter(Protocol):
-    """Counts for one request. Both methods may raise `CallFailed` and `Unreadable`."""
+    """Counts for one request. Its methods may raise `CallFailed` and `Unreadable`."""
 
     is_exact: bool
     has_counted: bool  # the model has answered it, and so is running
@@ -46,8 +47,13 @@ class Counter(Protocol):
     async def costs(self) -> Costs:
         """What each piece of the conversation takes."""
 
-    async def count_prompt(self, messages: Sequence[Json], hurried: bool) -> int:
-        """The server's own count of the request with these messages, less their images."""
+    async def template(self, document: Document) -> Template:
+        """What the chat template adds, with this document's tools."""
+
+    async def count_prompt(
+        self, document: Document, messages: Sequence[Json], hurried: bool
+    ) -> int:
+        """The server's own count of the document with these messages, less their images."""
 
 
 class EstimatingCounter:
@@ -60,16 +66,20 @@ class EstimatingCounter:
     async def costs(self) -> Costs:
         if self._costs is None:
             document = await self._request.document()
-            tools = bytes(document.options.get("tools", b"")).decode()
             counts = await self._request.compute(
-                lambda: estimate([*texts_to_count(document.conversation), tools])
+                lambda: estimate(texts_to_count(document.conversation))
             )
-            # JSON schemas are mostly marks, which merge far better there than in other text.
-            template = Template(base=Template().base + sum(counts[tools]) * 2 // 3)
-            self._costs = Costs(template, counts, IMAGE_TOKENS)
+            self._costs = Costs(await self.template(document), counts, IMAGE_TOKENS)
         return self._costs
 
-    async def count_prompt(self, messages: Sequence[Json], hurried: bool) -> int:
+    async def template(self, document: Document) -> Template:
+        tools = bytes(document.options.get("tools", b"")).decode()
+        # JSON schemas are mostly marks, which merge far better there than in other text.
+        return Template(base=Template().base + sum(estimate([tools])[tools]) * 2 // 3)
+
+    async def count_prompt(
+        self, document: Document, messages: Sequence[Json], hurried: bool
+    ) -> int:
         raise CallFailed("there is no tokenizer")
 
 
@@ -99,12 +109,23 @@ class ExactCounter:
             self._costs = await self._count_pieces()
         return self._costs
 
-    async def count_prompt(self, messages: Sequence[Json], hurried: bool) -> int:
+    async def template(self, document: Document) -> Template:
+        key = self._template_key(document)
+        template = self._known.templates.get(key)
+        if template is None:
+            template = await measure_template(
+                self._patient, document.options, _has_system(document)
+            )
+            self._known.templates[key] = template
+        return template
+
+    async def count_prompt(
+        self, document: Document, messages: Sequence[Json], hurried: bool
+    ) -> int:
         """The rendered prompt is counted in runs, of which a growing one has most in common."""
         if self._is_busy:
             raise CallFailed("the tokenizer is busy")
         tokenizer = self._hurried if hurried else self._patient
-        document = await self._request.document()
         chat = await self._request.compute(lambda: document.as_chat(messages))
         runs = list(_runs(await tokenizer.render(chat)))
         keys = [hash((self._scope, run, number == 0)) for number, run in enumerate(runs)]
@@ -117,26 +138,26 @@ class ExactCounter:
         return sum(found) + sum(counts[0] for counts in known if counts)
 
     async def _count_pieces(self) -> Costs:
-        document = await self._request.document()
-        conversation, options = document.conversation, document.options
-        has_system = bool(conversation.system) or conversation.messages[0].role is Role.SYSTEM
-        key = hash((self._scope, has_system, *map(bytes, options.values())))
-        template = self._known.templates.get(key)
-        texts = await self._request.compute(lambda: texts_to_count(conversation))
-        counts = await self._recall(texts)
+        document, progress = await self._request.document(), self._request.progress
+        texts = await self._request.compute(lambda: texts_to_count(document.conversation))
+        counts = {text: progress.counts[text] for text in texts if text in progress.counts}
+        counts |= await self._recall([text for text in texts if text not in counts])
         new = [text for text in texts if text not in counts]
-        if template and sum(map(len, counts)) >= sum(map(len, texts)) * _MOSTLY_KNOWN:
-            try:
-                counts |= await self._count_texts(self._hurried, new)
-            except CallFailed:
-                # A busy tokenizer must not move the cut, so only the new text is guessed at.
-                self._is_busy = True
-                counts |= await self._request.compute(lambda: estimate(new))
-        else:
-            counts |= await self._count_texts(self._patient, new)
-            template = template or await measure_template(self._patient, options, has_system)
-            self._known.templates[key] = template
-        return Costs(template, counts, IMAGE_TOKENS)
+        mostly_known = sum(map(len, counts)) >= sum(map(len, texts)) * _MOSTLY_KNOWN
+        can_hurry = mostly_known and self._template_key(document) in self._known.templates
+        try:
+            counts |= await self._count_texts(self._hurried if can_hurry else self._patient, new)
+            progress.counts = counts
+        except CallFailed:
+            if not can_hurry:
+                raise
+            # A busy tokenizer must not move the cut, so only the new text is guessed at.
+            self._is_busy = True
+            counts |= await self._request.compute(lambda: estimate(new))
+        return Costs(await self.template(document), counts, IMAGE_TOKENS)
+
+    def _template_key(self, document: Document) -> int:
+        return hash((self._scope, _has_system(document), *map(bytes, document.options.values())))
 
     async def _recall(self, texts: Sequence[str]) -> dict[str, Sequence[int]]:
         counts: dict[str, Sequence[int]] = {"": ()}
@@ -160,6 +181,11 @@ class ExactCounter:
                 counts[text] = [next(found) for _ in slices(text)]
                 self._known.texts[hash((self._scope, text))] = counts[text]
         return counts
+
+
+def _has_system(document: Document) -> bool:
+    conversation = document.conversation
+    return bool(conversation.system) or conversation.messages[0].role is Role.SYSTEM
 
 
 async def _count(tokenizer: Tokenizer, texts: Sequence[str], starts: bool = False) -> list[int]:

@@ -6,6 +6,7 @@ fixed ladder, so that the next turn, and a restarted proxy, arrive at the same c
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
@@ -18,8 +19,10 @@ from skein_proxy.fit.counter import Counter
 from skein_proxy.fit.judge import Bounds, Count, Outline
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread
-from skein_proxy.trim.plan import plan
-from skein_proxy.trim.report import CannotFit, Fate, Obstacle, Report
+from skein_proxy.trim import tools
+from skein_proxy.trim.account import account
+from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
+from skein_proxy.trim.report import CannotFit, Obstacle, Reason, Report
 from skein_proxy.trim.size import UNLIMITED, Costs, Size
 
 _RUNG = 0.96
@@ -45,32 +48,45 @@ async def cut(
     limit: Size,
     before: int | None = None,
     most: Size | None = None,
+    squeezes: Sequence[Squeeze] = (),
 ) -> Attempt | CannotFit:
     """`before` is the backend's count of the original. `most` is a budget tighter than `limit`."""
     document, costs = await request.document(), await costs_of(counter, thread)
-    factor = thread.factors[counter.is_exact]
-    budget = limit
-    if limit.tokens < UNLIMITED:
+    factor, whole_tools = thread.factors[counter.is_exact], costs.template.base
+
+    def in_our_tokens(size: Size) -> Size:
         margin = 1 if counter.is_exact else _ESTIMATE_MARGIN
-        budget = Size(int(limit.tokens * margin / factor), limit.guard_bytes)
+        tokens = int(size.tokens * margin / factor) if size.tokens < UNLIMITED else UNLIMITED
+        return Size(tokens, size.guard_bytes)
+
+    budget = in_our_tokens(limit)
+    squeezes = [Squeeze(each.messages, in_our_tokens(each.limit)) for each in squeezes]
+    if request.slims_tools:
+        document, costs = await _slimmed(document, counter, costs, budget)
     if most:
-        budget = Size(min(budget.tokens, most.tokens), min(budget.guard_bytes, most.guard_bytes))
+        budget = budget.at_most(most)
     for _ in range(_MOST_PLANS):
-        attempt = await request.compute(partial(_write, document, costs, budget))
+        # Another request of this conversation must not use the checkpoint meanwhile.
+        checkpoint = request.progress.checkpoints.pop(budget, None) or Checkpoint()
+        attempt = await request.compute(
+            partial(_write, document, costs, budget, squeezes, checkpoint)
+        )
+        request.progress.checkpoints[budget] = checkpoint
         if isinstance(attempt, CannotFit):
             size = Size(int(attempt.size.tokens * factor), attempt.size.guard_bytes)
             return CannotFit(Obstacle.PINNED if size.within(limit) else attempt.obstacle, size)
-        assert attempt.trim
-        planned = attempt.trim.size
+        trim = attempt.trim
+        assert trim
         counted = await _count(document, attempt, counter, thread, limit.tokens)
-        actual = Size(counted or int(planned.tokens * factor), request.guard_bytes(attempt))
+        actual = Size(counted or int(trim.size.tokens * factor), request.guard_bytes(attempt))
         if actual.within(limit):
-            if attempt.trim.fates:
+            if trim.changes or document.slimmed_tools:
                 before = before or int(
-                    (await sum_of_pieces(request, counter, thread)).tokens * factor
+                    (trim.whole.tokens + whole_tools - costs.template.base) * factor
                 )
-                attempt.report = Report.of(attempt.trim, before, actual.tokens)
+                attempt.report = Report.of(trim, before, actual.tokens, document.slimmed_tools)
             return attempt
+        planned = trim.size
         budget = Size(
             _lower(budget.tokens, planned.tokens, actual.tokens, limit.tokens),
             _lower(budget.guard_bytes, planned.guard_bytes, actual.guard_bytes, limit.guard_bytes),
@@ -78,16 +94,34 @@ async def cut(
     return CannotFit(Obstacle.PINNED, actual)
 
 
-def _write(document: Document, costs: Costs, budget: Size) -> Attempt | CannotFit:
-    trim = plan(document.conversation, costs, budget)
+async def _slimmed(
+    whole: Document, counter: Counter, costs: Costs, budget: Size
+) -> tuple[Document, Costs]:
+    """With tools as slim as it takes for the fixed prompt to leave the conversation its share."""
+    document = whole
+    for shorten in tools.STAGES:
+        if costs.of_fixed(whole.conversation).tokens > budget.tokens * tools.CROWDED:
+            document = whole.slimmed(shorten)
+            costs = msgspec.structs.replace(costs, template=await counter.template(document))
+    return document, costs
+
+
+def _write(
+    document: Document,
+    costs: Costs,
+    budget: Size,
+    squeezes: Sequence[Squeeze],
+    checkpoint: Checkpoint,
+) -> Attempt | CannotFit:
+    trim = plan(document.conversation, costs, budget, squeezes, checkpoint)
     if isinstance(trim, CannotFit):
         return trim
-    messages = document.edited(trim)
-    body = document.body(messages)
+    body = document.body(document.edited(trim))
     prompt = peek(body)
     if prompt is None:
         raise Unreadable
-    return Attempt(body, prompt, trim, images=document.images_in(messages))
+    lazy_account = partial(account, document.conversation, costs, trim)
+    return Attempt(body, prompt, trim, images=document.images(trim), account=lazy_account)
 
 
 async def _count(
@@ -98,10 +132,10 @@ async def _count(
     outline = Outline.of(attempt.prompt)
     bounds = Bounds.by_bytes(attempt.body).narrowed(outline, thread.trimmed)
     # The plan has only an upper bound for a shortened text, too loose to report.
-    if bounds.most <= limit and Fate.SHORTENED not in attempt.trim.fates.values():
+    if bounds.most <= limit and Reason.TOO_LARGE not in attempt.trim.kept.values():
         return None
     try:
-        tokens = await counter.count_prompt(document.edited(attempt.trim), hurried=False)
+        tokens = await counter.count_prompt(document, document.edited(attempt.trim), hurried=False)
     except CallFailed:
         return None
     thread.trimmed = Count(outline, tokens + attempt.images * thread.image_tokens)

@@ -1,5 +1,6 @@
 """What to send for one request: the original while it may fit, and a trim once it cannot."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from skein_proxy.apis.base import Unreadable
@@ -11,6 +12,7 @@ from skein_proxy.fit.cut import cut, sum_of_pieces
 from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread, Threads
+from skein_proxy.trim.plan import Squeeze
 from skein_proxy.trim.report import CannotFit, Obstacle
 from skein_proxy.trim.size import UNLIMITED, Size
 
@@ -131,14 +133,17 @@ class Fitter:
         verdict = judge(bounds.narrowed(self._outline, self._thread.original), allowed)
         if verdict is not Verdict.COUNT_IT:
             return verdict is Verdict.OVER
-        document = await self.request.document()
-        tokens = await self._counter.count_prompt(document.messages, hurried=True)
-        images = await self.request.compute(lambda: document.images_in(document.messages))
-        return self._note_count(tokens + images * self._thread.image_tokens) > allowed
+        counter, document = self._counter, await self.request.document()
+        tokens = await counter.count_prompt(document, document.messages, hurried=True)
+        return self._note_count(tokens + document.images() * self._thread.image_tokens) > allowed
 
-    async def cut(self, most: Size | None = None) -> Attempt | CannotFit:
-        counter = await self._choose_counter()
-        return await cut(self.request, counter, self._thread, self.limit, self._tokens, most)
+    async def cut(
+        self, most: Size | None = None, squeezes: Sequence[Squeeze] = ()
+    ) -> Attempt | CannotFit:
+        """`squeezes` are in the backend's tokens, and sorted by their number of messages."""
+        counter, request = await self._choose_counter(), self.request
+        self._threads.keep(self._thread, request.progress, len(self.original.body))
+        return await cut(request, counter, self._thread, self.limit, self._tokens, most, squeezes)
 
     async def size(self) -> Size:
         """The original on both meters."""
@@ -187,7 +192,7 @@ class Fitter:
         if refused.trim is None:
             self._note_count(theirs)
             document = await self.request.document()
-            images = document.images_in(document.messages)
+            images = document.images()
         # A small error in a counted original is not kept: a restarted proxy would cut elsewhere.
         if self.estimating or images or refused.trim or theirs > ours * _FAR_OFF:
             self._thread.correct(not self.estimating, ours, theirs, images)
@@ -226,6 +231,7 @@ class Fitter:
     def _counter(self) -> Counter:
         scope = self._scope
         if scope not in self._counters:
+            self.request.progress = self._threads.progress_of(self._thread)
             hurried, patient = map(self._visit.tokenizer, (HURRIED_SECONDS, PATIENT_SECONDS))
             if hurried and patient and not self.estimating:
                 counter: Counter = ExactCounter(self.request, hurried, patient, self._counts, scope)

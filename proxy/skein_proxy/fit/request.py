@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from msgspec import Struct
@@ -10,6 +10,8 @@ from msgspec import Struct
 from skein_proxy.apis.base import ConversationApi, Unreadable
 from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import Prompt, guard_count
+from skein_proxy.fit.thread import Progress
+from skein_proxy.trim.account import Account
 from skein_proxy.trim.report import Report, Trim
 from skein_proxy.window.guard import Guard
 
@@ -28,26 +30,34 @@ class Attempt(Struct, gc=False):
     trim: Trim | None = None
     report: Report | None = None  # None if nothing was removed
     images: int = 0  # in a trim
+    # Makes the trim's account when called. Until it is dropped, it keeps the prompt's text alive.
+    account: Callable[[], Account] | None = None
 
 
 class Request:
     """`guard` is the one that this request has to pass, if any."""
 
-    def __init__(self, api: ConversationApi, original: Attempt, guard: Guard | None) -> None:
+    def __init__(
+        self, api: ConversationApi, original: Attempt, guard: Guard | None, slims_tools: bool = True
+    ) -> None:
         self.api = api
+        self.slims_tools = slims_tools
         self.original = original
         self.guard = guard if guard and api.name in guard.apis else None
+        self.progress = Progress()  # the fitter gives it its conversation's, if there is any
         self._document: Document | None = None
 
     async def document(self) -> Document:
         """The body, parsed when it is first needed. Raises `Unreadable`."""
         if self._document is None:
-            body = self.original.body
-            self._document = await self.compute(lambda: Document(self.api, body, self.guard))
+            body, prompt, earlier = self.original.body, self.original.prompt, self.progress.reading
+            read = partial(Document, self.api, body, prompt, self.guard, earlier)
+            self._document = await self.compute(read)
+            self.progress.reading = self._document.reading
         return self._document
 
     def release_document(self) -> None:
-        self._document = None
+        self._document, self.progress = None, Progress()
 
     def guard_bytes(self, attempt: Attempt) -> int:
         return guard_count(attempt.prompt, self.guard) if self.guard else 0

@@ -1,4 +1,4 @@
-"""Measuring what a model's chat template adds, by rendering three tiny conversations."""
+"""Measuring what a model's chat template adds, by rendering four tiny conversations."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +14,7 @@ _CALL_ID = "a1B2c3D4e"  # Mistral's templates insist on nine letters and digits
 
 _USER = {"role": "user", "content": _WORD}
 _TURN = [{"role": "assistant", "content": _WORD, "reasoning_content": _THOUGHT}, _USER]
+_THINKING_TURN = [{"role": "assistant", "content": f"<think>{_THOUGHT}</think>{_WORD}"}, _USER]
 _CALL = {"id": _CALL_ID, "type": "function", "function": {"name": _WORD, "arguments": _ARGUMENTS}}
 _TOOL_STEP = [
     {"role": "assistant", "content": "", "reasoning_content": _THOUGHT, "tool_calls": [_CALL]},
@@ -28,6 +29,7 @@ async def measure_template(
     opening = [{"role": "system", "content": _WORD}, _USER] if has_system else [_USER]
     plain = await tokenizer.render({**options, "messages": opening})
     with_turn = await tokenizer.render({**options, "messages": [*opening, *_TURN]})
+    with_think = await tokenizer.render({**options, "messages": [*opening, *_THINKING_TURN]})
     try:
         with_call = await tokenizer.render({**options, "messages": [*opening, *_TOOL_STEP]})
     except CallFailed as error:
@@ -37,8 +39,8 @@ async def measure_template(
     base, turn, step, word, thought, arguments = await tokenizer.count(
         [plain, with_turn, with_call, _WORD, _THOUGHT, _ARGUMENTS]
     )
-    shows_old, shows = (
-        text.count(_THOUGHT) > plain.count(_THOUGHT) for text in (with_turn, with_call)
+    shows_old, shows, shows_think = (
+        text.count(_THOUGHT) > plain.count(_THOUGHT) for text in (with_turn, with_call, with_think)
     )
     frames = max(turn - base - 2 * word - thought * shows_old, 0)
     user, assistant = frames // 2, frames - frames // 2
@@ -49,4 +51,5 @@ async def measure_template(
         call=max(step - base - assistant - 2 * word - arguments - thought * shows, 0),
         shows_reasoning=shows,
         shows_old_reasoning=shows_old,
+        shows_old_think=shows_think,
     )

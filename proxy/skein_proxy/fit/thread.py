@@ -1,20 +1,39 @@
-"""What is remembered of recent conversations: hashes and numbers, never text.
+"""What is remembered of recent conversations.
 
-It saves counting. Losing it costs a few calls to the tokenizer, or one refusal.
+A thread holds hashes and numbers, and saves counting. Losing it costs a few calls to the tokenizer,
+or one refusal. A conversation that is being trimmed also has its progress kept, so that a turn
+costs what is new in it. Losing that costs one replay, which arrives at the same cut.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from skein_proxy.apis.document import Reading
 from skein_proxy.fit.judge import Count, Outline
+from skein_proxy.trim.plan import Checkpoint
+from skein_proxy.trim.size import Size
 
 IMAGE_TOKENS = 256  # a low guess, so that no prompt is cut for tokens that it may not have
 
 _KEY_MESSAGES = 4  # Codex opens every conversation with the same three
 _MOST_MESSAGES = 1 << 18  # in all threads together
 _LEAST_WEIGHT = 64
+_MOST_BYTES = 16 << 20  # in the requests whose progress is kept
+_LEAST_BYTES = 256 << 10
+_BUDGETS = 3  # for which one conversation keeps a checkpoint
+
+
+@dataclass(slots=True)
+class Progress:
+    """The work done on a conversation's last request. It holds that request's text."""
+
+    reading: Reading | None = None
+    counts: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the tokenizer's
+    checkpoints: LRUCache[Size, Checkpoint] = field(default_factory=lambda: LRUCache(_BUDGETS))
+    weight: int = 0
 
 
 @dataclass(slots=True)
@@ -27,6 +46,7 @@ class Thread:
     factors: dict[bool, float] = field(default_factory=lambda: {True: 1.0, False: 1.0})
     image_tokens: int = IMAGE_TOKENS
     weight: int = 0  # its share of the cache
+    key: int = 0
 
     def correct(self, exact: bool, ours: int, theirs: int, images: int) -> None:
         """Learn from the backend's count of a prompt that we made out to be `ours`.
@@ -47,6 +67,14 @@ class Threads:
 
     def __init__(self) -> None:
         self._cache: LRUCache[int, Thread] = LRUCache(_MOST_MESSAGES, lambda thread: thread.weight)
+        self._progress: LRUCache[int, Progress] = LRUCache(_MOST_BYTES, lambda each: each.weight)
+
+    def progress_of(self, thread: Thread) -> Progress:
+        return self._progress.get(thread.key) or Progress()
+
+    def keep(self, thread: Thread, progress: Progress, body_bytes: int) -> None:
+        progress.weight = min(max(body_bytes, _LEAST_BYTES), _MOST_BYTES)
+        self._progress[thread.key] = progress
 
     def find(self, scope: int, outline: Outline) -> Thread:
         """The thread of this prompt, made if need be. No thread is shared between scopes."""
@@ -58,7 +86,7 @@ class Threads:
         if thread is None:
             # The key changes while a conversation is young, but its last count still bounds it.
             younger = next(filter(None, map(self._cache.get, shorter)), Thread())
-            thread = Thread(younger.original)
+            thread = Thread(younger.original, key=key)
         thread.weight = min(_LEAST_WEIGHT + len(messages), _MOST_MESSAGES)
         self._cache[key] = thread
         return thread

@@ -81,7 +81,7 @@ class Exchange:
         ):
             return self._original
         guard = None if self._route.model else self._visit.backend.guard
-        request = Request(api, self._original, guard)
+        request = Request(api, self._original, guard, services.slims_tools)
         self._fitter = Fitter(request, self._visit, services.threads, services.counts)
         return await self._fitter.prepare()
 

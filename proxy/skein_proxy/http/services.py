@@ -18,6 +18,7 @@ class Services:
     catalog: Catalog
     restates_usage: bool  # a trimmed reply's usage is that of the untrimmed prompt
     may_shrink: bool  # a model that does not load is configured smaller
+    slims_tools: bool  # descriptions may be shortened
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
 

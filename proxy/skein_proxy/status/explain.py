@@ -38,7 +38,7 @@ async def explain(
         api = _APIS[api_name] if api_name else _api_of(prompt)
         visit = Visit(services.catalog, prompt.model, credentials)
         await visit.refresh()
-        request = Request(api, Attempt(body, prompt), visit.backend.guard)
+        request = Request(api, Attempt(body, prompt), visit.backend.guard, services.slims_tools)
         document = await request.document()
         fitter = Fitter(request, visit, services.threads, services.counts)
         outcome = await _outcome(fitter, await _is_awake(visit))
@@ -49,8 +49,7 @@ async def explain(
         ) from None
     size, limit, limits = await fitter.size(), fitter.limit, visit.limits
     send = outcome if isinstance(outcome, Attempt) else fitter.original
-    fates, report = send.trim.fates if send.trim else {}, send.report
-    guard = request.guard
+    report, guard = send.report, request.guard
     answer: Json = {
         "api": api.name,
         "model": visit.model.id or visit.model.name,
@@ -67,15 +66,15 @@ async def explain(
             "after": guard.as_tokens(request.guard_bytes(send)) if guard else 0,
             "limit": limits.values[1] if limit.guard_bytes < UNLIMITED else None,
         },
-        "messages": [
-            {
-                "index": index,
-                "role": message.get("role") or message.get("type"),
-                "fate": fates.get(index, Fate.KEPT),
-            }
-            for index, message in enumerate(document.messages)
-        ],
     }
+    lines: list[Json] = [{"index": index, "fate": Fate.KEPT} for index in range(len(prompt.items))]
+    if report and send.account:
+        told = await request.compute(send.account)
+        answer["totals"], lines = msgspec.to_builtins((told.totals, told.messages))
+    answer["messages"] = [
+        {**line, "role": message.get("role") or message.get("type")}
+        for line, message in zip(lines, document.messages, strict=True)
+    ]
     if isinstance(outcome, CannotFit):
         answer |= {
             "outcome": "cannot_fit",

@@ -1,1 +1,18 @@
-"""The trimmer: mask, drop, shorten. It has no I/O and knows no API."""
+"""What to keep of a conversation that is too large. It knows no API or server, and does no I/O.
+
+Read the modules in this order:
+
+    conversation  the one model that every API is read into; size, what its parts cost
+    steps         the history in steps, and each step in turns: request, reply, work and note
+    history       what the turns so far say about each other: the task, the long texts, repeats
+    plan          the replay, which decides when to cut
+    cut           one cut: what goes last, from the frame down to the excerpts
+    draft         the forms that a turn can take in the prompt; shorten, one text made shorter
+    record        the lines that stand for folded work; rank, the excerpts that go under them
+    recall        what a new request brings back
+    tools         slimmer tool descriptions
+    report        the result; account, where its tokens went and why
+
+The **room** is the limit less the system prompt and tools. Work that leaves the prompt is
+**folded**, and the kept call whose result holds the record of it is its **carrier**.
+"""

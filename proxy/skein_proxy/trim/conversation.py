@@ -6,29 +6,34 @@ from enum import Enum, auto
 from msgspec import Struct
 
 Path = tuple[str | int, ...]
+Place = tuple[int, int]  # of a piece: its message's index, and its own within that message
 
 
 class Role(Enum):
     SYSTEM = auto()  # developer messages too
     USER = auto()
     ASSISTANT = auto()
-    TOOL = auto()
+    TOOL = auto()  # unknown roles too, so that their text gains no authority
 
 
 class Kind(Enum):
     TEXT = auto()
     RESULT = auto()
     REASONING = auto()
-    IMAGE = auto()
+    THINK = auto()  # reasoning in <think> tags at the start of a reply's text
+    MEDIA = auto()  # an image, a sound or an encoded document
     ARGUMENTS = auto()  # a tool call's arguments, as JSON text
+    INPUT = auto()  # a custom tool call's free text
     NAME = auto()  # a tool call's name: counted, never edited
 
 
 class Piece(Struct, frozen=True, gc=False):
     kind: Kind
-    text: str  # empty for an image, whose base64 is never counted as text
+    text: str  # empty for media, whose base64 is never counted as text
     path: Path  # where the API finds it in the message; the trimmer only passes it back
     guard_bytes: int = 0  # its share of the message's; 0 where the guard does not look
+    call: str | None = None  # the id of the call that it is part of, or that it answers
+    least_tokens: int = 0  # for media that is too large to cost as little as an image
 
 
 class Message(Struct, frozen=True, gc=False):

@@ -1,206 +1,202 @@
-"""A conversation being edited: the three edits, and the size that they leave."""
+"""A prompt being put together, and the forms that a turn can take in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from skein_proxy.trim import markers
-from skein_proxy.trim.conversation import Conversation, Kind, Piece, Role
-from skein_proxy.trim.report import Fate, Trim
-from skein_proxy.trim.shorten import shorten_arguments, shorten_text
+from skein_proxy.trim.conversation import Kind, Place
+from skein_proxy.trim.history import History
+from skein_proxy.trim.report import Edit, Reason, Shown
+from skein_proxy.trim.shorten import end_of, shorten_arguments, shorten_end, shorten_text, start_of
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, json_bytes
+from skein_proxy.trim.steps import LONG, SHORT, Item, Turn, Voice
 
-Place = tuple[int, int]  # message index, piece index
-
-_SHORTEST_KEPT = Size(16, 64)  # of a shortened text, beside its marker
+_REPLY_END = 200  # characters that are left of an old reply
+_REASONING = (Kind.REASONING, Kind.THINK)
 
 
 class Draft:
-    """Grows step by step. `size` covers what has been added so far, as edited."""
+    """The turns in view, by number, and the size of the prompt that they make."""
 
-    def __init__(self, conversation: Conversation, costs: Costs, guarded: bool) -> None:
-        self._messages = conversation.messages
-        self._costs = costs
-        self._guarded = guarded
-        self._sizes: dict[int, Size] = {}  # of the messages that can be edited
-        self._old: set[int] = set()  # messages that a user message follows
-        self._reasoned: list[int] = []  # the others that hold reasoning
-        self._edits: dict[int, dict[int, tuple[str, Size]]] = {}
-        self._fates: dict[int, Fate] = {}
-        self.size = self.fixed = costs.of_preamble(conversation)
-        self.marker = costs.of_text(markers.DROPPED, guarded)
-        self._marked = False
-        self._gap = costs.of_text(markers.SHORTENED, True)
-        self._shortest = self._gap + _SHORTEST_KEPT
+    def __init__(self, history: History, costs: Costs, fixed: Size, shown: Iterable[Shown]) -> None:
+        self.history = history
+        self.costs = costs
+        self._fixed = fixed
+        self.reset(shown)
 
-    def add(self, span: Sequence[int]) -> list[int]:
-        """Append a step, and return those of its messages that may be edited."""
-        editable, reasoned, old = [], [], False
-        for index in reversed(span):
-            message = self._messages[index]
-            old = old or message.role is Role.USER
-            size = self._costs.of_message(message, old)
-            self.size += size
-            if message.role is Role.SYSTEM:
-                self.fixed += size
-                continue
-            editable.append(index)
-            self._sizes[index] = size
-            if old:
-                self._old.add(index)
-            elif any(piece.kind is Kind.REASONING for piece in message.pieces):
-                reasoned.append(index)
-        if old:
-            self._age_reasoning()
-        self._reasoned += reasoned
-        return editable[::-1]
+    def reset(self, shown: Iterable[Shown]) -> None:
+        self.shown = {each.turn.number: each for each in shown}
+        self.size = sum((each.size for each in self.shown.values()), self._fixed)
 
-    def _age_reasoning(self) -> None:
-        """A user message has come, so the template may now hide the reasoning before it."""
-        for index in self._reasoned:
-            if index in self._sizes:
-                places = self.places([index])
-                before = sum(map(self._size_at, places), Size())
-                self._old.add(index)
-                self._resize(index, sum(map(self._size_at, places), Size()) - before)
-        self._reasoned.clear()
+    def in_order(self) -> list[Shown]:
+        return [self.shown[number] for number in sorted(self.shown)]
 
-    def size_of(self, step: Iterable[int]) -> Size:
-        return sum((self._sizes[index] for index in step), Size())
+    def put(self, shown: Shown) -> None:
+        self.size += self.growth([shown])
+        self.shown[shown.turn.number] = shown
 
-    def mask(self, step: Iterable[int], pinned: bool) -> None:
-        """Stub results, reasoning and images. A pinned step keeps the user's own images."""
-        for index in step:
-            message = self._messages[index]
-            for number, piece in enumerate(message.pieces):
-                spared = pinned and piece.kind is Kind.IMAGE and message.role is Role.USER
-                if piece.kind in markers.STUBS and not spared:
-                    self._mask((index, number))
+    def growth(self, forms: Iterable[Shown]) -> Size:
+        """What putting these in would add."""
+        size = Size()
+        for form in forms:
+            present = self.shown.get(form.turn.number)
+            size += form.size - present.size if present else form.size
+        return size
 
-    def images(self, step: Iterable[int]) -> list[Place]:
-        return [place for place in self.places(step) if self.piece(place).kind is Kind.IMAGE]
+    def offer(self, forms: Sequence[Shown], limit: Size) -> bool:
+        """Put all of these in if they fit, and otherwise none."""
+        fits = (self.size + self.growth(forms)).within(limit)
+        if fits:
+            for form in forms:
+                self.put(form)
+        return fits
 
-    def drop(self, step: Iterable[int]) -> None:
-        for index in step:
-            self.size -= self._sizes.pop(index)
-            self._edits.pop(index, None)
-            self._fates[index] = Fate.DROPPED
-        if not self._marked:
-            self.size += self.marker
-            self._marked = True
+    def size_of(self, turn: Turn, item: Item) -> Size:
+        edit = self.shown[turn.number].edits.get(item.place)
+        return edit.size if edit else item.size
 
-    def places(self, step: Iterable[int]) -> list[Place]:
-        return [
-            (index, number) for index in step for number in range(len(self._messages[index].pieces))
-        ]
+    def has_whole(self, item: Item) -> bool:
+        for shown in self.shown.values():
+            if item.place[0] in shown.turn.messages and item in shown.turn.items:
+                edit = shown.edits.get(item.place)
+                return edit is None or item.text in edit.text
+        return False
 
-    def piece(self, place: Place) -> Piece:
-        return self._messages[place[0]].pieces[place[1]]
+    # The forms of a turn
 
-    def shorten(self, places: Sequence[Place], excess: Size, room: Size) -> None:
-        """Free `excess`, or as much as can be, by cutting the largest pieces down to one level."""
-        places = [place for place in places if self.piece(place).kind is not Kind.NAME]
-        sizes = [self._size_at(place) for place in places]
+    def whole(self, turn: Turn, reason: Reason) -> Shown:
+        return self.restored(Shown(turn, {}, Size(), reason), turn.items)
 
-        def cut_to(level: float) -> list[Size]:
-            return [
-                self._at_level(place, size, level, room)
-                for place, size in zip(places, sizes, strict=True)
-            ]
+    def settled(self, turn: Turn, reason: Reason) -> Shown:
+        """Whole but for its reasoning."""
+        whole = self.whole(turn, reason)
+        return self.edited(whole, self.without_reasoning(turn))
 
-        allowed = sum(sizes, Size()) - excess
-        low, high = 0.0, 1.0
-        for _ in range(16):
-            level = (low + high) / 2
-            low, high = (
-                (level, high) if sum(cut_to(level), Size()).within(allowed) else (low, level)
-            )
-        for place, size, wanted in zip(places, sizes, cut_to(low), strict=True):
-            if wanted != size:
-                self._shorten(place, wanted)
+    def brief(self, turn: Turn, reason: Reason) -> Shown:
+        """The least that is worth showing: whole calls and short words, and little of the rest."""
+        edits = self.without_reasoning(turn)
+        for item in turn.items:
+            edit = self._brief(turn, item)
+            if edit and not item.size.within(edit.size):
+                edits[item.place] = edit
+        return self.edited(Shown(turn, {}, Size(), reason), edits)
 
-    def finish(self) -> Trim:
+    def emptied(self, turn: Turn) -> Shown:
+        """A user turn that stays only so that roles alternate."""
+        shown = self.brief(turn, Reason.BRIDGE)
+        stubs = ((item, self._stub(item, markers.REMOVED, Reason.BRIDGE)) for item in turn.items)
         edits = {
-            index: {number: text for number, (text, _) in pieces.items()}
-            for index, pieces in self._edits.items()
+            item.place: stub
+            for item, stub in stubs
+            if item.kind is Kind.TEXT and len(item.text) > len(stub.text)
         }
-        if self._marked and (place := self._marker_place()):
-            pieces = edits.setdefault(place[0], {})
-            pieces[place[1]] = pieces.get(place[1], self.piece(place).text) + markers.DROPPED
-        return Trim(self.size, self._fates, edits)
+        return self.edited(shown, edits) if edits else replace(shown, reason=Reason.WORDS)
 
-    def _marker_place(self) -> Place | None:
-        """The end of the task, where the marker stays put from one cut to the next; else the first text."""
-        texts = [at for at in self.places(sorted(self._sizes)) if self.piece(at).kind in _MARKABLE]
-        reply = next(
-            (i for i, message in enumerate(self._messages) if message.role is Role.ASSISTANT), 0
-        )
-        opening = [place for place in texts if place[0] < reply]
-        return opening[-1] if opening else next(iter(texts), None)
+    def restored(self, shown: Shown, items: Iterable[Item]) -> Shown:
+        """With these items whole. A note that points at a missing result gets that result."""
+        edits = dict(shown.edits)
+        for item in items:
+            edits.pop(item.place, None)
+            if item.earlier and item.with_earlier and not self.has_whole(item.earlier):
+                both = item.with_earlier
+                edits[item.place] = Edit(both.text, both.size, Reason.REPEAT)
+        return self.edited(replace(shown, edits={}), edits)
 
-    def _size_at(self, place: Place) -> Size:
-        piece, old = self.piece(place), place[0] in self._old
-        if (edit := self._edits.get(place[0], {}).get(place[1])) is None:
-            return self._costs.of_piece(piece, old)
-        return edit[1] if self._costs.shows(piece, old) else Size(0, edit[1].guard_bytes)
+    def edited(self, shown: Shown, edits: Mapping[Place, Edit]) -> Shown:
+        """With these edits too, and sized afresh."""
+        turn, edits = shown.turn, {**shown.edits, **edits}
+        old = turn.number < self.history.last_by_user
+        tokens, guard_bytes = turn.frames.tokens, turn.frames.guard_bytes
+        for item in turn.items:
+            edit = edits.get(item.place)
+            size = edit.size if edit else item.old_size if old else item.size
+            tokens += size.tokens
+            guard_bytes += size.guard_bytes
+        return Shown(turn, edits, Size(tokens, guard_bytes), shown.reason, shown.recorded)
 
-    def _resize(self, index: int, change: Size) -> None:
-        self.size += change
-        self._sizes[index] += change
+    # The edits of an item
 
-    def _stub_size(self, piece: Piece) -> Size:
-        size = self._costs.of_text(markers.STUBS[piece.kind], piece.guard_bytes > 0)
-        return (
-            size + Size(0, markers.TEXT_PART_BYTES)
-            if piece.kind is Kind.IMAGE and size.guard_bytes
-            else size
-        )
+    def without_reasoning(self, turn: Turn) -> dict[Place, Edit]:
+        """Removed reasoning is empty, because a model would copy a marker as its own thought."""
+        thoughts = [item for item in turn.items if item.kind in _REASONING]
+        old = turn.number < self.history.last_by_user
+        if all((item.old_size if old else item.size) == Size() for item in thoughts):
+            return {}  # the template hides it already
+        return {item.place: edit_of(item, "", 0, Reason.OLD_REASONING) for item in thoughts}
 
-    def _mask(self, place: Place) -> None:
-        piece = self.piece(place)
-        size, stub = self._size_at(place), self._stub_size(piece)
-        if size.tokens > stub.tokens or (self._guarded and size.guard_bytes > stub.guard_bytes):
-            self._replace(place, markers.STUBS[piece.kind], stub, Fate.MASKED)
+    def without_media(self, item: Item) -> Edit:
+        stub = self._stub(item, markers.MEDIA_REMOVED, Reason.OLD_MEDIA)
+        frame = Size(0, markers.TEXT_PART_BYTES if item.size.guard_bytes else 0)
+        return replace(stub, size=stub.size + frame)
 
-    def _at_level(self, place: Place, size: Size, level: float, room: Size) -> Size:
-        """The piece's size once it takes at most `level` of the room; `size` if it is left alone."""
-        share, piece = size.share_of(room), self.piece(place)
-        if share <= level:
-            return size
-        if piece.kind is Kind.IMAGE:
-            return self._stub_size(piece)
-        least, scaled = self._shortest, size * (level / share)
+    def shortened(self, turn: Turn, item: Item, wanted: Size, reason: Reason) -> Edit:
+        """`item` within `wanted`, or as near as its marker allows."""
+        if item.kind is Kind.MEDIA:
+            return self.without_media(item)
+        # A meter that has no limit must not decide where the cut falls.
+        room = self.history.room
+        is_guarded = item.size.guard_bytes and room.guard_bytes < UNLIMITED // 2
         wanted = Size(
-            max(scaled.tokens, least.tokens),
-            max(scaled.guard_bytes, least.guard_bytes) if piece.guard_bytes else 0,
+            wanted.tokens
+            if room.tokens < UNLIMITED // 2
+            else max(wanted.tokens, item.size.tokens * 2),
+            wanted.guard_bytes if is_guarded else UNLIMITED,
         )
-        return wanted if wanted.share_of(room) < share else size
+        if item.kind is Kind.ARGUMENTS:
+            text = shorten_arguments(item.text, item.counts, wanted)
+            return edit_of(item, text, min(wanted.tokens, len(text.encode())), reason)
+        if _is_the_models(turn, item):
+            text, kept = shorten_end(item.text, item.counts, wanted - Size(0, 2))
+            return edit_of(item, text, kept.tokens, reason)
+        gap = self.gap()
+        text, kept = shorten_text(item.text, item.counts, wanted - gap)
+        return edit_of(item, text, kept.tokens + gap.tokens, reason)
 
-    def _shorten(self, place: Place, wanted: Size) -> None:
-        piece = self.piece(place)
-        if piece.kind is Kind.IMAGE:
-            self._mask(place)
-            return
-        counts = self._costs.counts[piece.text]
-        shown = self._size_at(place).tokens > 0
-        room = Size(
-            wanted.tokens if shown else UNLIMITED,
-            wanted.guard_bytes if self._guarded and piece.guard_bytes else UNLIMITED,
-        )
-        if piece.kind is Kind.ARGUMENTS:
-            text, tokens = shorten_arguments(piece.text, counts, room), wanted.tokens
-        else:
-            text, kept = shorten_text(piece.text, counts, room - self._gap)
-            tokens = (kept + self._gap).tokens
-        self._replace(
-            place, text, Size(tokens, json_bytes(text) if piece.guard_bytes else 0), Fate.SHORTENED
-        )
+    def gap(self) -> Size:
+        return Size(self.costs.of_marker(markers.SHORTENED), json_bytes(markers.SHORTENED))
 
-    def _replace(self, place: Place, text: str, size: Size, fate: Fate) -> None:
-        index, number = place
-        before = self._size_at(place)
-        self._edits.setdefault(index, {})[number] = text, size
-        self._resize(index, self._size_at(place) - before)
-        if self._fates.get(index) is not Fate.SHORTENED:
-            self._fates[index] = fate
+    def _brief(self, turn: Turn, item: Item) -> Edit | None:
+        if item.kind is Kind.MEDIA:
+            return self.without_media(item)
+        if item.kind is Kind.RESULT and turn.voice is Voice.WORK:
+            return self._stub(item, markers.REMOVED, Reason.OLD_RESULT)
+        if _is_the_models(turn, item):
+            # Where the action is written in the text, that text is the call, and stays whole.
+            is_call = any(call.given is item for call in turn.calls)
+            if is_call or len(item.text) <= _REPLY_END:
+                return None
+            text = end_of(item.text, _REPLY_END)
+            return edit_of(item, text, item.tokens_in(text), Reason.OLD_REPLY)
+        if item.kind in (Kind.TEXT, Kind.RESULT) and len(item.text) > LONG:
+            head, tail = start_of(item.text, SHORT // 2), end_of(item.text, SHORT // 2)
+            tokens = item.tokens_in(head + tail) + self.gap().tokens
+            return edit_of(item, head + markers.SHORTENED + tail, tokens, Reason.OLD_TEXT)
+        return None
+
+    def _stub(self, item: Item, marker: str, reason: Reason) -> Edit:
+        return edit_of(item, marker, self.costs.of_marker(marker), reason)
 
 
-_MARKABLE = (Kind.TEXT, Kind.RESULT)
+def edit_of(item: Item, text: str, tokens: int, reason: Reason) -> Edit:
+    return Edit(text, Size(tokens, json_bytes(text) if item.size.guard_bytes else 0), reason)
+
+
+def surrounded(
+    shown: Shown, item: Item, before: str, after: str, tokens: int, reason: Reason
+) -> dict[Place, Edit]:
+    """An edit that puts text, of that many tokens, around what is shown of `item`."""
+    present = shown.edits.get(item.place) or Edit(item.text, item.size, reason)
+    if present.reason.fate is Reason.TOO_LARGE.fate:
+        reason = present.reason
+    text = before + present.text + after
+    return {item.place: edit_of(item, text, present.size.tokens + tokens, reason)}
+
+
+def is_removed(shown: Shown, item: Item) -> bool:
+    edit = shown.edits.get(item.place)
+    return edit is not None and edit.reason is Reason.OLD_RESULT
+
+
+def _is_the_models(turn: Turn, item: Item) -> bool:
+    return item.kind is Kind.TEXT and turn.voice in (Voice.REPLY, Voice.WORK)

@@ -1,181 +1,299 @@
-"""Where to cut.
+"""When to cut.
 
-The history is replayed from its start, one step at a time, and cut whenever it passes the limit. A
-cut goes deep and is then left alone until the prompt is full again. So a longer history repeats every
-earlier cut exactly, the server's prompt cache stays warm, and nothing has to be stored.
+The history is replayed from its start, one turn at a time, and cut whenever it passes the limit. A
+cut goes deep and is then left alone until the prompt is full again. So a longer history repeats
+every earlier cut exactly, the server's prompt cache stays warm, and nothing has to be stored. A
+checkpoint only spares the next request the part of the replay that is done already.
+
+Cuts come in generations. Most leave alone what earlier cuts condensed, which the server then need
+not read again. Once that part has grown too large, one cut ranks everything afresh.
+
+A step that cannot fit beside the frame is shortened for its own turn only. The replay folds it when
+the next step comes, and so gets back what it pushed out.
 """
 
-from collections import deque
-from collections.abc import Callable
+import copy
+from collections.abc import Sequence
 
-from skein_proxy.trim.conversation import Conversation, Role
+from msgspec import Struct
+
+from skein_proxy.trim import recall
+from skein_proxy.trim.conversation import Conversation, Message, Role
+from skein_proxy.trim.cut import FREED, Cut, View
 from skein_proxy.trim.draft import Draft
-from skein_proxy.trim.report import CannotFit, Obstacle, Trim
-from skein_proxy.trim.size import UNLIMITED, Costs, Size
-from skein_proxy.trim.steps import split
+from skein_proxy.trim.frame import FRAME, newest_media
+from skein_proxy.trim.history import History
+from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Shown, Trim
+from skein_proxy.trim.size import Costs, Size
+from skein_proxy.trim.steps import Turn, Voice, split, turns_of
 
-# How deep a cut goes, in shares of the room that is left beside what is always kept, the newest step
-# included. That is 50 to 60% of the ceiling. The cache benchmark chose both: much deeper, and the mean
-# fill falls under 70%.
-MASK_TO = 0.47
-DROP_TO = 0.54
-# Masking leaves the cache intact up to the first new stub, and dropping does not. So a cut that
-# masking brings this far down drops nothing.
-GOOD_ENOUGH = 0.75
+# Shares of the spare room that a cut fills with recent steps and excerpts. The benchmarks chose
+# them: deeper cuts lose more, and shallower ones make the server read more.
+FULL_DEPTH = 0.38
+PARTIAL_DEPTH = 0.25
+# A cut is partial if what it must keep then takes at most this share of the room.
+PARTIAL_UP_TO = 0.62
 
-# Shares of the room beside the system prompt and tools: a task or request above the first leaves the
-# agent no memory of its own steps, and is shortened to the second.
-CROWDING = 0.9
-SQUEEZE_TO = 0.6
-
-Step = list[int]  # message indices
+_LOOSE_STEPS = 3  # a client may still change the last few: some move `cache_control` about
 
 
-def plan(conversation: Conversation, costs: Costs, limit: Size) -> Trim | CannotFit:
-    """The edits that bring `conversation` within `limit`; none if it is within it already."""
-    if not costs.template.shows_old_reasoning and (
-        size := costs.of_conversation(conversation)
-    ).within(limit):
-        return Trim(
-            size, {}, {}
-        )  # though it may have been over before the template hid its reasoning
-    replay = _Replay(conversation, costs, limit)
-    opening, *steps = split(conversation.messages)
-    replay.open(opening)
-    for step in steps:
-        replay.add(step)
-    return replay.finish()
+class Squeeze(Struct, frozen=True):
+    """Extra room for one reply: with that many messages, old material goes until `limit` is met."""
+
+    messages: int
+    limit: Size
+
+
+class Checkpoint:
+    """Where the last plan for a conversation got to. One plan at a time may use it.
+
+    It is only ever a short cut: a plan checks that it applies, and else starts from the beginning.
+    """
+
+    def __init__(self) -> None:
+        self.replay: _Replay | None = None
+        self.messages: Sequence[Message] = ()  # those that the replay has taken in
+        self.counts: dict[str, Sequence[int]] = {}  # of their texts
+        self.terms: object = None  # everything else that it depends on
+
+
+def plan(
+    conversation: Conversation,
+    costs: Costs,
+    limit: Size,
+    squeezes: Sequence[Squeeze] = (),
+    checkpoint: Checkpoint | None = None,
+) -> Trim | CannotFit:
+    """The edits that bring `conversation` within `limit`; none if it is within it already.
+
+    `squeezes` are sorted by their number of messages. `checkpoint` is used and then moved on.
+    """
+    messages, fixed = conversation.messages, costs.of_fixed(conversation)
+    if not fixed.within(limit):
+        return CannotFit(Obstacle.FIXED, fixed)
+    checkpoint = checkpoint or Checkpoint()
+
+    def terms(length: int) -> object:
+        past = [squeeze for squeeze in squeezes if squeeze.messages <= length]
+        return fixed, limit, costs.template, costs.image, past
+
+    done = len(checkpoint.messages)
+    applies = checkpoint.terms == terms(done) and checkpoint.messages == messages[:done]
+    applies = applies and checkpoint.counts.items() <= costs.counts.items()
+    # The step after the checkpoint must still begin there.
+    applies = applies and done < len(messages) and messages[done].role is Role.ASSISTANT
+    if checkpoint.replay and applies:
+        replay = checkpoint.replay.fork(costs)
+    else:
+        replay, done = _Replay(costs, fixed, limit), 0
+        checkpoint.replay, checkpoint.counts = None, {}
+    steps = split(messages, done)
+    for number, step in enumerate(steps):
+        if number and number == len(steps) - _LOOSE_STEPS:
+            checkpoint.replay = replay.fork(costs)
+            checkpoint.messages, checkpoint.terms = messages[: step.start], terms(step.start)
+            texts = (piece.text for each in messages[done : step.start] for piece in each.pieces)
+            checkpoint.counts |= {text: costs.counts[text] for text in texts}
+        replay.add(messages, step)
+        for squeeze in squeezes:
+            if squeeze.messages - 1 in step:
+                replay.squeeze(squeeze.limit)
+    return replay.finish(messages)
 
 
 class _Replay:
-    def __init__(self, conversation: Conversation, costs: Costs, limit: Size) -> None:
-        self._messages = conversation.messages
-        self._costs = costs
+    def __init__(self, costs: Costs, fixed: Size, limit: Size) -> None:
+        self._fixed = fixed
         self._limit = limit
-        self._draft = Draft(conversation, costs, guarded=limit.guard_bytes < UNLIMITED)
-        self._opening: Step = []
-        self._opening_size = Size()
-        self._newest: Step = []
-        self._summary: Step = []  # a plain first reply, which is where agents put their own summary
-        self._requests: list[Step] = []  # the latest user request, and the latest remark since
-        self._unmasked: deque[Step] = deque()
-        self._undropped: deque[Step] = deque()
-        self._attempts: set[tuple[str, tuple[int, ...]]] = set()
+        self._history = History(limit - fixed)
+        self._draft = Draft(self._history, costs, fixed, ())  # the prompt now
+        self._view = View()  # the prompt as the last cut left it
+        self._library = recall.Library()
+        self._whole = fixed  # the size of the prompt with no cut
+        self._hidden = Size()  # how much of that the template will hide once the user speaks
+        self._is_cut = False
+        self._is_squeezed = False
+        self._oversized: int | None = None  # the first turn of a newest step that cannot fit
 
-    def open(self, span: Step) -> None:
-        self._opening = self._draft.add(span)
-        self._opening_size = self._draft.size_of(self._opening)
+    def fork(self, costs: Costs) -> "_Replay":
+        """A copy that can go on by itself."""
+        twin = copy.copy(self)
+        twin._history = self._history.fork()
+        twin._draft = Draft(twin._history, costs, self._fixed, self._draft.shown.values())
+        self._library.rewind(len(self._history.turns))
+        return twin
 
-    def add(self, span: Step) -> None:
-        first = not self._newest
-        if not first:
-            self._unmasked.append(self._newest)
-            self._undropped.append(self._newest)
-        step = self._newest = self._draft.add(span)
-        calls = any(self._messages[index].calls for index in step)
-        if first and not calls:
-            self._summary = step
-        if any(self._messages[index].role is Role.USER for index in step):
-            # User text that follows tool results is often the agent's own (a reminder, a screenshot),
-            # so it must not take the real request's pin.
-            self._requests = [*self._requests[:1], step] if calls else [step]
-        if not self._draft.size.within(self._limit):
-            self._make_room()
+    def add(self, messages: Sequence[Message], step: range) -> None:
+        if self._oversized is not None:
+            self._fold_oversized(self._oversized)
+        for turn in turns_of(messages, step, self._draft.costs, self._history.has_calls):
+            if turn.voice is Voice.NOTE and step.start == 0:
+                continue  # it is part of the fixed prompt
+            self._take_in(turn)
+            # No client asks for a reply straight after one. `finish` sees to a prefill.
+            if turn.voice is Voice.REPLY or self._oversized is not None:
+                continue
+            was_cut = not self._fits() and self._cut()
+            if was_cut or turn.voice is Voice.REQUEST:
+                self._recall()
 
-    def finish(self) -> Trim | CannotFit:
-        draft = self._draft
-        if draft.size.within(self._limit):
-            return draft.finish()
-        if not draft.fixed.within(self._limit):
-            return CannotFit(Obstacle.FIXED, draft.fixed)
-        self._cut(self._limit, self._limit, self._limit)
-        image = next(reversed(draft.images(self._newest or self._opening)), None)
-        if image and not (size := self._costs.of_piece(draft.piece(image), False)).within(
-            self._limit
-        ):
-            return CannotFit(Obstacle.IMAGE, size)
-        if not draft.size.within(self._limit):
-            places = draft.places(dict.fromkeys([*self._pinned(), *self._newest]))
-            draft.shorten(
-                [at for at in places if at != image], draft.size - self._limit, self._room()
-            )
-        return (
-            draft.finish()
-            if draft.size.within(self._limit)
-            else CannotFit(Obstacle.PINNED, draft.size)
-        )
+    def squeeze(self, limit: Size) -> None:
+        if self._oversized is None and not self._draft.size.within(limit):
+            before = self._draft.in_order(), self._view, self._draft.size
+            words = [shown for shown in before[0] if shown.turn.voice is not Voice.WORK]
+            cut = self._new_cut(0, self._history.newest_step())
+            if cut.keep_frame() and cut.keep_long_texts(may_shorten=False):
+                cut.keep_words_in(words)
+                view = cut.keep_the_rest(FULL_DEPTH, limit - self._history.room * (FREED / 4))
+                if cut.draft.size.share_of(limit) < self._draft.size.share_of(limit):
+                    self._commit(cut, view)
+                    self._is_squeezed = True
 
-    def _make_room(self) -> None:
-        draft = self._draft
-        if not self._floor().within(self._limit) and draft.images(self._newest):
-            self._edit_pinned(
-                "mask", lambda pinned: draft.mask(pinned, pinned=False)
-            )  # their images are old now
-        room, size = self._room(), self._pinned_size()
-        if not self._floor().within(self._limit) and size.share_of(room) > CROWDING:
-            excess = size - room * SQUEEZE_TO
-            self._edit_pinned(
-                "shorten", lambda pinned: draft.shorten(draft.places(pinned), excess, room)
-            )
-        floor = self._floor()
-        # A step too large for any cut is shortened for its own turn only, in `finish`. Later turns
-        # mask it, and so get back the history that it pushed out.
-        if floor.within(self._limit):
-            spare = self._limit - floor
-            self._cut(floor + spare * MASK_TO, floor + spare * GOOD_ENOUGH, floor + spare * DROP_TO)
+    def finish(self, messages: Sequence[Message]) -> Trim | CannotFit:
+        draft, turns = self._draft, self._history.turns
+        if self._whole.within(self._limit) and not self._is_squeezed:
+            # It may have been over before the template hid its reasoning.
+            shown = [Shown(turn, {}, Size(), Reason.RECENT) for turn in turns]
+            draft.reset(draft.edited(each, {}) for each in shown)
+            return _trim(messages, draft, self._whole, self._whole)
+        if not self._fits() and (self._oversized is not None or not self._cut()):
+            newest = self._history.newest_step()
+            cut = self._new_cut(0, newest)
+            if not (cut.keep_frame() or cut.shorten_frame()):
+                image = newest_media(newest)
+                if image and not image.size.within(self._limit):
+                    return CannotFit(Obstacle.IMAGE, image.size)
+                return CannotFit(Obstacle.PINNED, cut.draft.size)
+            self._complete(cut)
+        return _trim(messages, self._draft, self._draft.size, self._whole)
 
-    def _cut(self, mask_to: Size, enough: Size, drop_to: Size) -> None:
-        draft = self._draft
-        self._oldest_first(self._unmasked, mask_to, self._mask)
-        if not draft.size.within(enough):
-            self._oldest_first(
-                self._undropped,
-                drop_to,
-                lambda step: step is not self._summary and self._drop(step),
-            )
-        if not draft.size.within(enough):
-            self._oldest_first(self._undropped, drop_to, self._drop)
+    def _fits(self) -> bool:
+        return self._draft.size.within(self._limit)
 
-    def _oldest_first(self, steps: deque[Step], target: Size, edit: Callable[[Step], bool]) -> None:
-        """Edit until the draft is within `target`. A step that `edit` is not done with stays queued."""
-        spared = []
-        while steps and not self._draft.size.within(target):
-            if not edit(step := steps.popleft()):
-                spared.append(step)
-        steps.extendleft(reversed(spared))
+    def _take_in(self, turn: Turn) -> None:
+        history, draft = self._history, self._draft
+        since = history.last_by_user
+        history.add(turn)
+        draft.put(draft.whole(turn, Reason.RECENT))
+        self._whole += turn.frames
+        if history.turns[-2:-1] and turn.messages[0] in history.turns[-2].messages:
+            self._whole -= Size(0, turn.frames.guard_bytes)  # both turns of one message have them
+        for item in turn.items:
+            self._whole += item.size
+            if item.old_size is not item.size:
+                self._hidden += item.size - item.old_size
+        if turn.by_user and self._hidden != Size():
+            self._whole -= self._hidden
+            self._hidden = Size()
+            for number in range(max(since, 0), turn.number):
+                if number in draft.shown:
+                    draft.put(draft.edited(draft.shown[number], {}))
 
-    def _mask(self, step: Step) -> bool:
-        pinned = step in self._requests
-        self._draft.mask(step, pinned)
-        return not pinned
-
-    def _drop(self, step: Step) -> bool:
-        if step in self._requests:
+    def _cut(self) -> bool:
+        """False if the newest step cannot fit, in which case nothing changes."""
+        newest = self._history.newest_step()
+        if self._cut_from(self._settled(), newest, PARTIAL_UP_TO):
+            return True
+        cut = self._new_cut(0, newest)
+        if not cut.keep_frame():
+            self._oversized = newest[0].number
             return False
-        self._draft.drop(step)
+        self._complete(cut)
         return True
 
-    def _edit_pinned(self, name: str, edit: Callable[[Step], None]) -> None:
-        """Edit the task and requests for good. An edit that did not help is not tried on them again."""
-        attempt = name, tuple(step[0] for step in self._old_requests())
-        if attempt not in self._attempts:
-            self._attempts.add(attempt)
-            edit(self._pinned())
-            self._opening_size = self._draft.size_of(self._opening)
+    def _fold_oversized(self, first: int) -> None:
+        """The step that could not fit is old now. If there is room, only that step is cut."""
+        self._oversized = None
+        if not self._cut_from(self._aligned(first), (), 1 - FREED):
+            cut = self._new_cut(0, ())
+            if not cut.keep_frame():
+                cut.shorten_frame()
+            self._complete(cut)
 
-    def _room(self) -> Size:
-        return self._limit - self._draft.fixed
+    def _cut_from(self, start: int, newest: Sequence[Turn], share: float) -> bool:
+        """A partial cut, if what must stay then fits in that share of the room."""
+        if start == 0:
+            return False
+        cut = self._new_cut(start, newest)
+        if not (
+            cut.keep_frame() and cut.keep_long_texts(may_shorten=False) and cut.keep_more_words()
+        ):
+            return False
+        if not cut.draft.size.within(self._fixed + self._history.room * share):
+            return False
+        self._commit(cut, cut.keep_the_rest(PARTIAL_DEPTH, self._limit))
+        return True
 
-    def _floor(self) -> Size:
-        """What would be left if every old step were dropped."""
-        draft = self._draft
-        return draft.fixed + draft.marker + self._pinned_size() + draft.size_of(self._newest)
+    def _complete(self, cut: Cut) -> None:
+        """The rest of a full cut, once its frame is in place."""
+        cut.keep_long_texts(may_shorten=True)
+        cut.keep_more_words()
+        self._commit(cut, cut.keep_the_rest(FULL_DEPTH, self._limit))
 
-    def _old_requests(self) -> list[Step]:
-        return [step for step in self._requests if step is not self._newest]
+    def _new_cut(self, start: int, newest: Sequence[Turn]) -> Cut:
+        kept = [shown for number, shown in self._draft.shown.items() if number < start]
+        draft = Draft(self._history, self._draft.costs, self._fixed, kept)
+        return Cut(draft, start, self._limit, newest, self._view)
 
-    def _pinned(self) -> Step:
-        return [index for step in (self._opening, *self._old_requests()) for index in step]
+    def _commit(self, cut: Cut, view: View) -> None:
+        self._draft, self._view, self._is_cut = cut.draft, view, True
 
-    def _pinned_size(self) -> Size:
-        return sum(map(self._draft.size_of, self._old_requests()), self._opening_size)
+    def _settled(self) -> int:
+        """Where a partial cut starts: after what is condensed, or at a long text that has aged."""
+        newer = {turn.number for turn, _ in self._history.long_texts[-2:]}
+        aged = (
+            shown.turn.number
+            for shown in self._view.shown
+            if shown.reason is Reason.LONG_TEXT and shown.turn.number not in newer
+        )
+        return self._aligned(min(self._view.settled, next(aged, self._view.settled)))
+
+    def _aligned(self, start: int) -> int:
+        """`start`, moved back until it does not part a carrier from the turns in its record."""
+        for shown in reversed(self._view.shown):
+            numbers = [shown.turn.number, *shown.recorded]
+            if min(numbers) < start <= max(numbers):
+                start = min(numbers)
+        return start
+
+    def _recall(self) -> None:
+        requests = self._history.requests
+        if not (self._is_cut and requests and requests[-1] in self._history.newest_step()):
+            return
+        forms = recall.wanted(self._draft, self._library, requests[-1])
+        if forms and not self._draft.offer(forms, self._limit) and self._cut():
+            self._draft.offer(recall.wanted(self._draft, self._library, requests[-1]), self._limit)
+        self._oversized = None
+
+
+def _trim(messages: Sequence[Message], draft: Draft, size: Size, whole: Size) -> Trim:
+    kept: dict[int, Reason] = {}
+    for index, message in enumerate(messages):
+        if message.role is Role.ASSISTANT:
+            break
+        if message.role is Role.SYSTEM:
+            kept[index] = Reason.FIXED
+    edits: dict[int, dict[int, Edit]] = {}
+    parted: dict[int, Role] = {}
+    shown, history = draft.in_order(), draft.history
+    frame = dict.fromkeys(history.newest_step(), Reason.NEWEST)
+    frame |= dict.fromkeys(history.latest_requests(), Reason.REQUEST)
+    frame |= dict.fromkeys(history.task(), Reason.TASK)
+    for each in shown:
+        for index in each.turn.messages:
+            if index in kept:
+                del parted[index]  # both of its turns are here
+            elif messages[index].role is Role.USER and messages[index].answers:
+                parted[index] = Role.TOOL if each.turn.voice is Voice.WORK else Role.USER
+            kept[index] = frame.get(
+                each.turn, Reason.RECENT if each.reason in FRAME else each.reason
+            )
+        for (index, number), edit in each.edits.items():
+            edits.setdefault(index, {})[number] = edit
+    fates = list(Fate)
+    for index, pieces in edits.items():
+        reasons = (edit.reason for edit in pieces.values())
+        kept[index] = max(reasons, key=lambda reason: fates.index(reason.fate))
+    kept |= dict.fromkeys(parted, Reason.PARTED)
+    in_order = dict(sorted(kept.items()))
+    return Trim(size, whole, len(messages), in_order, edits, parted, shown, draft.history.turns)

@@ -1,41 +1,127 @@
 """What trimming gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
+from skein_proxy.trim.conversation import Place, Role
 from skein_proxy.trim.size import Size
+from skein_proxy.trim.steps import Turn
 
 
 class Fate(StrEnum):
+    """What became of a message. One with several edits has the last of their fates in this list."""
+
     KEPT = auto()
-    MASKED = auto()
-    DROPPED = auto()
+    RECALLED = auto()  # it is whole, and earlier text stands beside it
+    MASKED = auto()  # a result, reasoning or attachment gave way to excerpts, or to nothing
     SHORTENED = auto()
+    DROPPED = auto()
+
+
+class Reason(Enum):
+    """Why a message is as it is, in words for the user."""
+
+    FIXED = Fate.KEPT, "The system prompt is never cut."
+    TASK = Fate.KEPT, "It is the task."
+    REQUEST = Fate.KEPT, "It is the latest request."
+    NEWEST = Fate.KEPT, "It is part of the newest step."
+    WORDS = Fate.KEPT, "The user's words and later instructions are kept."
+    LEAD = Fate.KEPT, "The user's next message answers it."
+    LONG_TEXT = Fate.KEPT, "Its step has one of the two newest long texts."
+    DOCUMENT = Fate.KEPT, "Its step read a file that the user named."
+    TOOL = Fate.KEPT, "It is the newest small step of its tool."
+    SUMMARY = Fate.KEPT, "It is the first reply, where agents put their summary."
+    CARRIER = Fate.KEPT, "Its step holds the record of the steps around it."
+    RECENT = Fate.KEPT, "There is room for it."
+
+    RECALL = Fate.RECALLED, "Removed text that matches a request was put back here."
+    REPEAT = Fate.RECALLED, "The call was a repeat, so its earlier result was put back here."
+    WARNED = Fate.KEPT, "It now says that later turns are missing."
+    RECORD = Fate.MASKED, "It holds the record of old steps, with their most useful lines."
+    OLD_RESULT = Fate.MASKED, "It is an old result, so at most its most useful lines are left."
+    OLD_REASONING = Fate.MASKED, "Its reasoning was removed."
+    OLD_MEDIA = Fate.MASKED, "Its image or attachment was removed."
+    BRIDGE = Fate.MASKED, "It is an old turn, which stays only so that roles alternate."
+    PARTED = Fate.MASKED, "It held both results and words, and only one of the two is left."
+    OLD_REPLY = Fate.SHORTENED, "It is an old reply, so only its end is left."
+    OLD_TEXT = Fate.SHORTENED, "It is an old, long message, so only its start and end are left."
+    TOO_LARGE = Fate.SHORTENED, "It does not fit whole, even with the old steps gone."
+
+    FOLDED = Fate.DROPPED, "It is an old step. The record has a line for it."
+    OLD_STEP = (
+        Fate.DROPPED,
+        "It is an old step, and the record has no room for it or has its repeat.",
+    )
+    OLD_TURN = Fate.DROPPED, "It is among the oldest turns, and newer ones needed the room."
+    OLD_NOTE = Fate.DROPPED, "It is an old note, and newer ones repeat it or needed the room."
+
+    def __init__(self, fate: Fate, sentence: str) -> None:
+        self.fate = fate
+        self.sentence = sentence
+
+
+class Edit(Struct, frozen=True, gc=False):
+    """The text that takes a piece's place."""
+
+    text: str
+    size: Size
+    reason: Reason
+
+
+class Shown(Struct, frozen=True, gc=False):
+    """A turn as it stands in the prompt."""
+
+    turn: Turn
+    edits: Mapping[Place, Edit]
+    size: Size
+    reason: Reason  # why it is there
+    recorded: Sequence[int] = ()  # the numbers of the folded turns whose record it carries
 
 
 class Trim(Struct, frozen=True):
-    """The edits that make one prompt fit."""
+    """The edits that make one prompt fit. Mappings are by message index."""
 
     size: Size
-    fates: Mapping[int, Fate]  # by message index; absent means kept
-    edits: Mapping[int, Mapping[int, str]]  # message index -> piece index -> its new text
+    whole: Size  # before the trim
+    length: int  # how many messages the conversation has
+    kept: Mapping[int, Reason]  # in order; a message that is absent is dropped
+    edits: Mapping[int, Mapping[int, Edit]]  # then by piece index
+    # For a message with both results and the user's words: whose part alone is left.
+    parted: Mapping[int, Role]
+    shown: Sequence[Shown]
+    turns: Sequence[Turn]
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.edits or self.parted) or len(self.kept) < self.length
+
+    def count(self, fate: Fate) -> int:
+        if fate is Fate.DROPPED:
+            return self.length - len(self.kept)
+        return sum(reason.fate is fate for reason in self.kept.values())
 
 
 class Report(Struct, frozen=True):
-    """One trim, for the header, the log, the metrics and the page: tokens, then counts of messages."""
+    """One trim, for the header, the log, the metrics and the page.
+
+    `before` and `after` are tokens, `slimmed` is tools, and the others are messages.
+    """
 
     before: int
     after: int
     masked: int
     dropped: int
     shortened: int
+    recalled: int = 0
+    slimmed: int = 0
 
     @classmethod
-    def of(cls, trim: Trim, before: int, after: int) -> "Report":
-        fates = list(trim.fates.values())
-        return cls(before, after, *map(fates.count, (Fate.MASKED, Fate.DROPPED, Fate.SHORTENED)))
+    def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":
+        fates = Fate.MASKED, Fate.DROPPED, Fate.SHORTENED, Fate.RECALLED
+        masked, dropped, shortened, recalled = map(trim.count, fates)
+        return cls(before, after, masked, dropped, shortened, recalled, slimmed)
 
     @property
     def removed(self) -> int:

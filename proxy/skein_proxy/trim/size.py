@@ -1,5 +1,6 @@
 """Sizes on the two meters, and what each part of a conversation costs."""
 
+import string
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
@@ -12,6 +13,8 @@ UNLIMITED = 1 << 50
 # Texts are counted in slices of this many characters, so that a text whose density changes can be
 # shortened in one go. Each seam may split a token, which overstates prose by about half a percent.
 SLICE = 512
+
+_LOWER_CASE = string.ascii_lowercase.encode()
 
 
 class Size(Struct, frozen=True, gc=False):
@@ -30,6 +33,12 @@ class Size(Struct, frozen=True, gc=False):
     def within(self, limit: "Size") -> bool:
         return self.tokens <= limit.tokens and self.guard_bytes <= limit.guard_bytes
 
+    def at_most(self, other: "Size") -> "Size":
+        return Size(min(self.tokens, other.tokens), min(self.guard_bytes, other.guard_bytes))
+
+    def at_least(self, other: "Size") -> "Size":
+        return Size(max(self.tokens, other.tokens), max(self.guard_bytes, other.guard_bytes))
+
     def share_of(self, room: "Size") -> float:
         """How much of `room` this takes on the tighter meter."""
         return max(self.tokens / max(room.tokens, 1), self.guard_bytes / max(room.guard_bytes, 1))
@@ -44,39 +53,37 @@ class Template(Struct, frozen=True):
     call: int = 24  # one tool call and the frame of its result
     shows_reasoning: bool = True  # since the latest user message
     shows_old_reasoning: bool = True  # before it
+    shows_old_think: bool = True  # the same for <think> text inside a reply
 
 
 class Costs(Struct, frozen=True):
+    """Where a method takes `old`, it says that a user message follows."""
+
     template: Template
     counts: Mapping[str, Sequence[int]]  # text -> the tokens in each of its slices
     image: int  # tokens for one image
 
-    def of_text(self, text: str, guarded: bool) -> Size:
-        return Size(sum(self.counts[text]), json_bytes(text) if guarded else 0)
-
-    def shows(self, piece: Piece, old: bool) -> bool:
-        """`old` says that a user message follows, after which most templates hide reasoning."""
-        template = self.template
-        return piece.kind is not Kind.REASONING or (
-            template.shows_old_reasoning if old else template.shows_reasoning
-        )
+    def of_marker(self, text: str) -> int:
+        return sum(self.counts[text])
 
     def of_piece(self, piece: Piece, old: bool) -> Size:
-        if piece.kind is Kind.IMAGE:
-            return Size(self.image, piece.guard_bytes)
-        return Size(
-            sum(self.counts[piece.text]) if self.shows(piece, old) else 0, piece.guard_bytes
-        )
+        if piece.kind is Kind.MEDIA:
+            return Size(max(self.image, piece.least_tokens), piece.guard_bytes)
+        tokens = sum(self.counts[piece.text]) if self._shows(piece.kind, old) else 0
+        return Size(tokens, piece.guard_bytes)
 
-    def of_message(self, message: Message, old: bool) -> Size:
+    def of_frame(self, message: Message) -> Size:
+        """What a message costs beside its pieces."""
         tokens = self.template.call * len(message.calls)
         if message.role is Role.ASSISTANT:
             tokens += 0 if message.joined else self.template.assistant
-        elif message.role is not Role.TOOL:
+        elif message.role is not Role.TOOL or not message.answers:
             tokens += self.template.user
-        for piece in message.pieces:
-            tokens += self.of_piece(piece, old).tokens
-        return Size(tokens, message.guard_bytes)
+        in_pieces = sum(piece.guard_bytes for piece in message.pieces)
+        return Size(tokens, message.guard_bytes - in_pieces)
+
+    def of_message(self, message: Message, old: bool) -> Size:
+        return sum((self.of_piece(piece, old) for piece in message.pieces), self.of_frame(message))
 
     def of_preamble(self, conversation: Conversation) -> Size:
         """Everything outside the messages. The guard sees none of it."""
@@ -85,6 +92,16 @@ class Costs(Struct, frozen=True):
             self.template.base + (self.template.user + sum(self.counts[system]) if system else 0)
         )
 
+    def of_fixed(self, conversation: Conversation) -> Size:
+        """The tools, and every system message before the first reply."""
+        size = self.of_preamble(conversation)
+        for message in conversation.messages:
+            if message.role is Role.ASSISTANT:
+                break
+            if message.role is Role.SYSTEM:
+                size += self.of_message(message, old=False)
+        return size
+
     def of_conversation(self, conversation: Conversation) -> Size:
         size, old = self.of_preamble(conversation), False
         for message in reversed(conversation.messages):
@@ -92,9 +109,26 @@ class Costs(Struct, frozen=True):
             size += self.of_message(message, old)
         return size
 
+    def _shows(self, kind: Kind, old: bool) -> bool:
+        if kind is Kind.REASONING:
+            return self.template.shows_old_reasoning if old else self.template.shows_reasoning
+        return self.template.shows_old_think or not (old and kind is Kind.THINK)
+
 
 def slices(text: str) -> Iterator[str]:
     return (text[start : start + SLICE] for start in range(0, len(text), SLICE))
+
+
+def bulk(text: str) -> float:
+    """A measure that is about proportional to tokens, for sharing a text's count among its parts.
+
+    Lower-case words merge well and blanks better. Digits, capitals, marks and other scripts
+    hardly do.
+    """
+    data = text.encode()
+    visible = data.translate(None, b" \t")
+    dense = len(visible.translate(None, _LOWER_CASE))
+    return dense * 0.85 + (len(visible) - dense) / 4 + (len(data) - len(visible)) / 12
 
 
 def json_bytes(value: object) -> int:

@@ -1,44 +1,230 @@
-"""Splitting a conversation into the runs of messages that can be dropped whole."""
+"""The history in steps, and each step in turns, which are what a cut keeps or folds."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
 
-from skein_proxy.trim.conversation import Message, Role
+import msgspec
+
+from skein_proxy.trim.conversation import Kind, Message, Place, Role
+from skein_proxy.trim.size import Costs, Size, bulk
+
+SHORT = 600  # characters, at most
+LONG = 1000  # characters, more than
+
+_PATIENCE = 2  # further assistant turns that a step takes in while a call waits for its result
+# Only whole texts are counted, so a part's tokens are a guess. It errs on the high side, because a
+# prompt that proves too large is planned again and loses its cache.
+_MARGIN = 1.06
+
+# An agent without tool calls ends its reply with an action, and answers it with marked-up output.
+_ACTION = re.compile(r"(```|</[\w-]+>|\})\s*$")
+_OUTPUT = re.compile(r"\s*(<[\w-]+>|\[[^\n]*\] Result|\{\s*\"|(observation|output|result):)", re.I)
 
 
-def split(messages: Sequence[Message]) -> list[list[int]]:
-    """Message indices: the opening (perhaps empty), then each step.
+class Voice(Enum):
+    REQUEST = auto()  # one message of the user's
+    REPLY = auto()  # an assistant turn without calls
+    WORK = auto()  # an assistant turn with its calls and their results
+    NOTE = auto()  # a system message after the first reply, or an agent's tagged reminder
 
-    A call is in the same step as its result, and a plain reply as the user turn that answers it. So
-    without any one step, calls still pair up and roles that alternated still do.
+
+@dataclass(eq=False)
+class Item:
+    """A piece in its place, with its size."""
+
+    place: Place
+    kind: Kind
+    text: str
+    counts: Sequence[int]  # the tokens in each slice of the text
+    size: Size
+    old_size: Size  # once a user message follows, after which templates may hide reasoning
+    call: str | None = None
+    # For a short answer to a repeated call: the earlier result, and both as one text.
+    earlier: "Item | None" = None
+    with_earlier: "Item | None" = None
+
+    @cached_property
+    def density(self) -> float:
+        return _MARGIN * sum(self.counts) / max(bulk(self.text), 1)
+
+    def tokens_in(self, part: str) -> int:
+        return math.ceil(bulk(part) * self.density)
+
+
+@dataclass(eq=False)
+class Call:
+    """One action and what came of it."""
+
+    name: str  # empty for an action that is written in the reply's text
+    given: Item | None  # its arguments
+    results: list[Item] = field(default_factory=list)
+    line: tuple[str, int] | None = None  # its line in the record and that line's tokens, once made
+
+    def arguments(self) -> list[tuple[str, Any]]:
+        """Every plain value in the arguments, with the key that it stands under."""
+        if self.given is None:
+            return []
+        if self.given.kind is Kind.ARGUMENTS:
+            try:
+                return list(_leaves("", msgspec.json.decode(self.given.text)))
+            except (msgspec.MsgspecError, RecursionError):
+                pass
+        return [("", self.given.text)]
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    voice: Voice
+    messages: list[int]
+    items: list[Item]
+    frames: Size  # what its messages cost beside the items
+    calls: Sequence[Call] = ()
+    by_user: bool = False
+    number: int = 0  # its place in the history
+    lead: "Turn | None" = None  # the turn that must stand before it for roles to alternate
+
+    @property
+    def text(self) -> str:
+        return "\n".join(item.text for item in self.items if item.kind is Kind.TEXT)
+
+
+def split(messages: Sequence[Message], start: int = 0) -> list[range]:
+    """The opening, then each assistant turn with the messages that answer it.
+
+    A boundary depends only on the messages before it, so appending one never moves it.
     """
-    starts: list[int] = []
-    caller: dict[str, int] = {}
-    reply: list[int] = []  # the latest plain reply, until a user answers it
-    answered_by: dict[int, int] = {}
-    previous = Role.USER
-    for index, message in enumerate(messages):
-        if message.role is Role.SYSTEM:
-            continue
-        if message.role is Role.ASSISTANT:
-            if previous is not Role.ASSISTANT:
+    starts, waiting, waited = [start], 0, 0
+    previous = Role.ASSISTANT if start else Role.USER
+    for index in range(start, len(messages)):
+        message = messages[index]
+        if message.role is Role.ASSISTANT and previous is not Role.ASSISTANT:
+            if waiting > 0 and previous is Role.TOOL and waited < _PATIENCE:
+                waited += 1
+            else:
                 starts.append(index)
-            if not message.joined:
-                reply = reply if message.calls else [index]
-            elif message.calls:
-                reply = []
-            elif reply:
-                reply.append(index)
+                waiting = waited = 0
+        waiting += len(message.calls) - max(len(message.answers), message.role is Role.TOOL)
+        if message.role is not Role.SYSTEM or not waiting:
+            previous = message.role
+    return list(map(range, starts, [*starts[1:], len(messages)]))
+
+
+def turns_of(messages: Sequence[Message], step: range, costs: Costs, has_calls: bool) -> list[Turn]:
+    """The turns of one step. `has_calls` says that the conversation has made a real tool call."""
+    acting = _acting(messages, step, has_calls)
+    turns: list[Turn] = []
+    work = None
+    for index in step:
+        message = messages[index]
+        items, frame = _items(message, index, costs), costs.of_frame(message)
+        if message.role is Role.SYSTEM:
+            turns.append(Turn(Voice.NOTE, [index], items, frame))
+        elif index in acting:
+            if work is None:
+                work = Turn(Voice.WORK, [], [], Size())
+                turns.append(work)
+            if message.role is Role.USER and message.answers:
+                # One message holds both results and the user's words, which may part ways.
+                words = [item for item in items if item.call is None]
+                items = [item for item in items if item.call is not None]
+                turns.append(Turn(Voice.REQUEST, [index], words, frame, by_user=True))
+                frame = Size(0, frame.guard_bytes)
+            elif message.role is Role.USER:
+                work.by_user = True
+                for item in items:
+                    item.kind = Kind.RESULT if item.kind is Kind.TEXT else item.kind
+            _extend(work, index, items, frame)
         elif message.role is Role.USER:
-            answered_by |= dict.fromkeys(reply, index)
-            reply = []
-        for call in message.answers:
-            while starts and starts[-1] > caller.get(call, index):
-                starts.pop()
-        caller |= dict.fromkeys(message.calls, index)
-        previous = message.role
-    steps: list[list[int]] = [[] for _ in range(len(starts) + 1)]
-    for index in range(len(messages)):
-        # A whole tool loop may lie between a plain reply and its answer.
-        steps[bisect_right(starts, answered_by.get(index, index))].append(index)
-    return [steps[0], *filter(None, steps[1:])]
+            turns.append(Turn(Voice.REQUEST, [index], items, frame, by_user=True))
+        elif message.joined and turns:
+            _extend(turns[-1], index, items, frame)
+        else:
+            turns.append(Turn(Voice.REPLY, [index], items, frame))
+    if work:
+        work.calls = _calls(work.items)
+    return turns
+
+
+def _acting(messages: Sequence[Message], step: range, has_calls: bool) -> set[int]:
+    """The step's messages that make calls or answer them."""
+    first = next((index for index in step if messages[index].calls), None)
+    if first is not None:
+        while first > step.start and messages[first].joined:
+            first -= 1
+        rest = ((index, messages[index]) for index in range(first, step.stop))
+        return {
+            index for index, message in rest if message.role is not Role.USER or message.answers
+        }
+    answer = next((index for index in step if messages[index].role is not Role.ASSISTANT), None)
+    if answer is None or answer == step.start:
+        return set()
+    if messages[answer].role is Role.TOOL:
+        while answer < step.stop and messages[answer].role is Role.TOOL:
+            answer += 1
+        return set(range(step.start, answer))
+    if not has_calls and _is_output(messages[answer - 1], messages[answer]):
+        return set(range(step.start, answer + 1))
+    return set()
+
+
+def _is_output(reply: Message, answer: Message) -> bool:
+    """Whether a user message is really a result. In doubt, it is the user's own words."""
+    if answer.role is not Role.USER or not (reply.pieces and answer.pieces):
+        return False
+    return bool(
+        _OUTPUT.match(answer.pieces[0].text) and _ACTION.search(reply.pieces[-1].text[-80:])
+    )
+
+
+def _items(message: Message, index: int, costs: Costs) -> list[Item]:
+    items = []
+    for number, piece in enumerate(message.pieces):
+        size = costs.of_piece(piece, old=False)
+        may_hide = piece.kind is Kind.REASONING or piece.kind is Kind.THINK
+        old_size = costs.of_piece(piece, old=True) if may_hide else size
+        counts = costs.counts[piece.text]
+        items.append(
+            Item((index, number), piece.kind, piece.text, counts, size, old_size, piece.call)
+        )
+    return items
+
+
+def _extend(turn: Turn, index: int, items: list[Item], frame: Size) -> None:
+    turn.messages.append(index)
+    turn.items += items
+    turn.frames += frame
+
+
+def _calls(items: Sequence[Item]) -> list[Call]:
+    """Links each result to the call with its id, or else to the last call."""
+    calls: list[Call] = []
+    by_id: dict[str | None, Call] = {}
+    said = None
+    for item in items:
+        if item.kind is Kind.NAME:
+            calls.append(Call(item.text, None))
+            by_id[item.call] = calls[-1]
+        elif item.kind in (Kind.ARGUMENTS, Kind.INPUT) and calls:
+            calls[-1].given = item
+        elif item.kind is Kind.TEXT:
+            said = item
+        elif item.kind is Kind.RESULT:
+            calls = calls or [Call("", said)]
+            by_id.get(item.call, calls[-1]).results.append(item)
+    return calls
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for inner_key, inner in value.items():
+            yield from _leaves(inner_key, inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _leaves(key, inner)
+    else:
+        yield key, value

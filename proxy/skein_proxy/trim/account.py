@@ -1,0 +1,95 @@
+"""Where a trim's tokens went, and what became of each message. It holds no prompt text."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from skein_proxy.trim.conversation import Conversation, Role
+from skein_proxy.trim.report import Fate, Reason, Trim
+from skein_proxy.trim.size import Costs
+from skein_proxy.trim.steps import Voice
+
+_RECORD = (Reason.RECORD, Reason.OLD_RESULT)
+
+
+class Totals(Struct):
+    """Tokens in the prompt that was sent."""
+
+    system: int = 0
+    tools: int = 0  # with the few tokens that the chat template adds to any prompt
+    words: int = 0  # the user's, with the ends of the replies that they answer
+    record: int = 0  # of folded steps, with its excerpts and the calls that carry it
+    recent: int = 0  # the steps that stay whole
+
+
+class Line(Struct, frozen=True, gc=False):
+    """One message. Sizes are tokens."""
+
+    index: int
+    role: str
+    before: int
+    after: int
+    fate: Fate
+    reason: str
+
+
+class Account(Struct, frozen=True):
+    totals: Totals
+    messages: Sequence[Line]
+
+
+def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
+    """The totals and a line for each message, from a trim and what it was planned with.
+
+    It takes a few microseconds a message, so call it when somebody wants to look. To show a
+    message's text as it was sent, see `Document.as_sent`.
+    """
+    messages = conversation.messages
+    last_user = max((n for n, each in enumerate(messages) if each.role is Role.USER), default=0)
+    dropped = _why_dropped(trim)
+    lines = []
+    for index, message in enumerate(messages):
+        old = index < last_user
+        before = costs.of_message(message, old).tokens
+        reason = trim.kept.get(index)
+        after = before if reason else 0
+        for number, piece in enumerate(message.pieces if reason else ()):
+            edit = trim.edits.get(index, {}).get(number)
+            is_gone = trim.parted.get(index) is (Role.USER if piece.call else Role.TOOL)
+            if edit or is_gone:
+                after += (edit.size.tokens if edit else 0) - costs.of_piece(piece, old).tokens
+        reason = reason or dropped[index]
+        role = message.role.name.lower()
+        lines.append(Line(index, role, before, after, reason.fate, reason.sentence))
+    return Account(_totals(conversation, costs, trim), lines)
+
+
+def _why_dropped(trim: Trim) -> dict[int, Reason]:
+    recorded = {number for shown in trim.shown for number in shown.recorded}
+    reasons: dict[int, Reason] = {}
+    for turn in trim.turns:
+        if turn.voice is Voice.WORK:
+            reason = Reason.FOLDED if turn.number in recorded else Reason.OLD_STEP
+        else:
+            reason = Reason.OLD_NOTE if turn.voice is Voice.NOTE else Reason.OLD_TURN
+        reasons |= dict.fromkeys(turn.messages, reason)
+    return reasons
+
+
+def _totals(conversation: Conversation, costs: Costs, trim: Trim) -> Totals:
+    tools = costs.template.base
+    totals = Totals(system=costs.of_fixed(conversation).tokens - tools, tools=tools)
+    for shown in trim.shown:
+        if shown.turn.voice is Voice.NOTE:
+            totals.system += shown.size.tokens
+        elif shown.turn.voice is Voice.REQUEST or shown.reason is Reason.LEAD:
+            totals.words += shown.size.tokens
+        elif shown.reason is Reason.CARRIER:
+            totals.record += shown.size.tokens
+        else:
+            record = sum(
+                edit.size.tokens for edit in shown.edits.values() if edit.reason in _RECORD
+            )
+            totals.record += record
+            totals.recent += shown.size.tokens - record
+    return totals

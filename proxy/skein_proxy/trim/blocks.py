@@ -1,0 +1,126 @@
+"""Old work in blocks of a few lines, which are what an excerpt is made of."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.names import files_in, names_in
+from skein_proxy.trim.shorten import start_of
+from skein_proxy.trim.steps import SHORT, Call, Item, Turn, Voice
+
+OUTCOME = 80  # characters; a result this short is whole in its line of the record
+_LONGEST_BLOCK = 2000  # characters; a longer one is no text in lines, and is split between words
+_FRAGMENT = 240  # characters in each part of it
+_TELLING_LINE = 24  # characters; a model can write a shorter line without having seen it
+
+_TWO_LINES = re.compile(r"\s*\S.*(?:\n\s*\S.*)?\n?")
+# A line without its line number, search prefix or diff mark.
+_BARE_LINE = re.compile(
+    rf"^(?:[\w./-]++[:-](?=\d))?(?: *+Line)?[\s\d:|\u2192+-]*+(.{{{_TELLING_LINE},}})", re.MULTILINE
+)
+_REPLACED = re.compile(r"old|search|find", re.IGNORECASE)  # keys of the text that an edit removes
+
+
+class Block(Struct, frozen=True, gc=False, eq=False):
+    turn: int  # its turn's number
+    call: Call
+    item: Item
+    position: int  # among its call's blocks; neighbours in one text are 1 apart
+    text: str
+    tokens: int
+    names: Sequence[str]
+    lines: Sequence[str]  # bare, as the model would write them
+    files: Sequence[str]  # that its call is about
+    is_first: bool
+    is_last: bool
+
+
+class Mention(Struct, frozen=True, gc=False):
+    """What the model or the user wrote in one turn."""
+
+    turn: int
+    names: frozenset[str]
+    files: frozenset[str]  # that its calls are about
+    lines: frozenset[str]
+
+
+def digest(turn: Turn) -> tuple[list[Block], Mention]:
+    if turn.voice is not Voice.WORK:
+        text = turn.text if turn.voice is not Voice.NOTE else ""
+        return [], Mention(turn.number, frozenset(names_in(text)), frozenset(), frozenset())
+    blocks: list[Block] = []
+    names, files, lines = set(names_in(turn.text)), set[str](), set[str]()
+    for call in turn.calls:
+        texts = [(key, value) for key, value in call.arguments() if isinstance(value, str)]
+        about = subjects([text for _, text in texts])
+        files.update(about)
+        sources = []
+        for key, text in texts:
+            if call.given and len(text) > _FRAGMENT // 2 and not _REPLACED.match(key):
+                sources.append((call.given, text))
+            else:
+                names.update(names_in(text))
+        sources += [(item, item.text) for item in call.results if len(item.text) > OUTCOME]
+        for block in _blocks(turn, call, sources, about):
+            blocks.append(block)
+            if block.item.kind is not Kind.RESULT:
+                names.update(block.names)
+                lines.update(block.lines)
+    return blocks, Mention(turn.number, frozenset(names), frozenset(files), frozenset(lines))
+
+
+def subjects(arguments: Sequence[str]) -> list[str]:
+    """The files that a call is about: those in its short arguments, or else the first named."""
+    short = [text for text in arguments if len(text) <= SHORT and "\n" not in text]
+    files = files_in(" ".join(short)) or files_in(" ".join(arguments))
+    return list(dict.fromkeys(files))[:4]
+
+
+def _blocks(
+    turn: Turn, call: Call, sources: Sequence[tuple[Item, str]], files: Sequence[str]
+) -> Iterator[Block]:
+    position = 0
+    for item, source in sources:
+        parts = list(_parts(source))
+        for number, text in enumerate(parts):
+            yield Block(
+                turn.number,
+                call,
+                item,
+                position + number,
+                text,
+                item.tokens_in(text),
+                names_in(text),
+                _BARE_LINE.findall(text),
+                files,
+                number == 0,
+                number == len(parts) - 1,
+            )
+        position += len(parts) + 1
+
+
+def _parts(text: str) -> Iterator[str]:
+    for block in _TWO_LINES.findall(text.rstrip()):
+        if len(block) <= _LONGEST_BLOCK:
+            yield block
+        else:
+            yield from fragments(block, _FRAGMENT)
+
+
+def fragments(text: str, length: int) -> Iterator[str]:
+    """`text` in parts of about that length, cut between lines or else words."""
+    start = 0
+    while start < len(text):
+        part = start_of(text[start : start + 2 * length], length)
+        end = start + len(part)
+        if not part:  # it starts with base64, which stays in one piece
+            blank = _BLANK.search(text, start + 1)
+            end = blank.start() if blank else len(text)
+        end += text[end : end + 1].isspace()
+        yield text[start:end]
+        start = end
+
+
+_BLANK = re.compile(r"[\s\"',]")

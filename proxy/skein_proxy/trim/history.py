@@ -1,0 +1,170 @@
+"""The turns that the replay has taken in, and what they say about each other."""
+
+import copy
+import re
+from bisect import bisect_right
+from operator import attrgetter
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.names import files_in
+from skein_proxy.trim.size import Size, json_bytes, slices
+from skein_proxy.trim.steps import LONG, SHORT, Call, Item, Turn, Voice
+
+_TASK_ENDS = 2  # of an opening with many messages, this many at each end are the task
+_NEWEST_TURNS = 6  # at most, where a step has many user or system messages
+_LONG_TEXTS = 8  # remembered; a cut keeps the two newest that it can
+_SMALL = 0.1  # of the room, for a step
+_DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
+
+_TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+
+
+class History:
+    """Only grows, and never changes a turn that it has taken in."""
+
+    def __init__(self, room: Size) -> None:
+        self.room = room
+        self.turns: list[Turn] = []
+        self.requests: list[Turn] = []
+        self.notes: dict[str, Turn] = {}  # by their text without its numbers, oldest first
+        self.long_texts: list[tuple[Turn, Item]] = []  # distinct, oldest first
+        self.small_calls: dict[str, tuple[Turn, Call]] = {}  # each tool's newest
+        self.documents: dict[str, tuple[Turn, Call]] = {}  # the newest read of each named file
+        self.summary: Turn | None = None  # a plain first reply, where agents put their summary
+        self.has_calls = False
+        self.last_by_user = -1  # the number of the turn with the latest user message
+        self._opening = 0  # how many requests came before the first reply
+        self._answered = False
+        self._latest: list[Turn] = []  # the latest request, and the latest interruption since
+        self._unanswered: Turn | None = None  # a reply that no user message has followed yet
+        self._named: set[str] = set()  # files that the user's requests name
+        self._results: dict[tuple[str, str], Item] = {}  # each distinct call's last full result
+
+    def fork(self) -> "History":
+        """A copy that can grow by itself."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, list | dict | set):
+                setattr(twin, name, value.copy())
+        return twin
+
+    def add(self, turn: Turn) -> None:
+        turn.number = len(self.turns)
+        if turn.by_user:
+            self.last_by_user = turn.number
+        if turn.voice is Voice.REQUEST:
+            self._place_request(turn)
+        match turn.voice:
+            case Voice.REQUEST:
+                self._add_request(turn)
+            case Voice.NOTE:
+                wording = _NUMBER.sub("0", turn.text)
+                self.notes.pop(wording, None)
+                self.notes[wording] = turn
+            case Voice.REPLY:
+                self.summary = self.summary if self._answered else turn
+                self._answered, self._unanswered = True, turn
+            case Voice.WORK:
+                self._answered = True
+                for call in turn.calls:
+                    self._add_call(turn, call)
+        self.turns.append(turn)
+
+    def task(self) -> list[Turn]:
+        opening = self.requests[: max(self._opening, 1)]
+        return opening[:_TASK_ENDS] + opening[_TASK_ENDS:][-_TASK_ENDS:]
+
+    def request_after(self, turn: Turn) -> Turn | None:
+        """For a request, the next one."""
+        if turn.voice is not Voice.REQUEST or turn is self.requests[-1]:
+            return None
+        return self.requests[bisect_right(self.requests, turn.number, key=attrgetter("number"))]
+
+    def latest_requests(self) -> list[Turn]:
+        return self._latest
+
+    def unanswered_reply(self) -> Turn | None:
+        return self._unanswered
+
+    def newest_step(self) -> list[Turn]:
+        """The last assistant turn and what answers it. A prefill belongs to the step before it."""
+        step: list[Turn] = []
+        for turn in reversed(self.turns[-_NEWEST_TURNS:]):
+            step.append(turn)
+            is_prefill = len(step) == 1 and not any(call.results for call in turn.calls)
+            if turn.voice in (Voice.REPLY, Voice.WORK) and not is_prefill:
+                break
+        return step[::-1]
+
+    def is_small(self, size: Size) -> bool:
+        return size.share_of(self.room) <= _SMALL
+
+    def _place_request(self, turn: Turn) -> None:
+        """Find what a user message answers. Tagged text straight after work is the agent's own."""
+        if self._unanswered:
+            turn.lead, self._unanswered = self._unanswered, None
+        elif self.turns and self.turns[-1].voice is Voice.WORK:
+            turn.lead = self.turns[-1]
+            if all(_TAGGED.fullmatch(item.text) for item in turn.items):
+                turn.voice = Voice.NOTE
+
+    def _add_request(self, turn: Turn) -> None:
+        self.requests.append(turn)
+        self._opening += not self._answered
+        # Text that interrupts the work may be a screenshot or a skill, so the request stays too.
+        answers_reply = turn.lead is not None and turn.lead.voice is Voice.REPLY
+        follows_request = bool(self._latest) and self._latest[0] is self.turns[-1]
+        self._latest = [turn] if answers_reply or follows_request else [*self._latest[:1], turn]
+        text = turn.text
+        # A long request names many files in passing, so there only documents count.
+        self._named.update(
+            name for name in files_in(text) if len(text) <= SHORT or name.endswith(_DOCUMENTS)
+        )
+        for item in turn.items:
+            self._add_text(turn, item)
+
+    def _add_call(self, turn: Turn, call: Call) -> None:
+        given = call.given.text if call.given else ""
+        self.has_calls |= bool(call.name)
+        if call.name and len(call.results) == 1:
+            self._link_repeat(turn, (call.name, given), call.results[0])
+        results = [item.with_earlier or item for item in call.results]
+        size = sum((item.size for item in results), call.given.size if call.given else Size())
+        if call.name and results and self.is_small(size):
+            self.small_calls[call.name] = turn, call
+        if self._named and len(given) <= SHORT:
+            for name in self._named.intersection(files_in(given)):
+                self._add_document(name, turn, call)
+        for item in call.results:
+            self._add_text(turn, item)
+
+    def _add_document(self, name: str, turn: Turn, call: Call) -> None:
+        """A call that gives far less than the last read did is an edit, a search or a glance."""
+        known = self.documents.get(name)
+        if known is None or _length(call) * 2 > _length(known[1]):
+            self.documents[name] = turn, call
+
+    def _link_repeat(self, turn: Turn, call: tuple[str, str], result: Item) -> None:
+        """Some agents answer a second read with a note, such as "unchanged, see above"."""
+        earlier = self._results.get(call)
+        is_note = earlier and len(result.text) <= min(SHORT, len(earlier.text) / 2)
+        if earlier is None or not is_note or earlier in turn.items:
+            self._results[call] = result
+            return
+        text = "\n".join([markers.REPEATED, earlier.text, markers.REPEATED_END, result.text])
+        counts = [earlier.tokens_in(part) for part in slices(text)]
+        size = Size(sum(counts), json_bytes(text) if result.size.guard_bytes else 0)
+        result.earlier = earlier
+        result.with_earlier = Item(result.place, Kind.RESULT, text, counts, size, size)
+
+    def _add_text(self, turn: Turn, item: Item) -> None:
+        text = (item.earlier or item).text
+        if len(text) > LONG:
+            others = [pair for pair in self.long_texts if (pair[1].earlier or pair[1]).text != text]
+            self.long_texts = [*others[1 - _LONG_TEXTS :], (turn, item)]
+
+
+def _length(call: Call) -> int:
+    return sum(len((item.earlier or item).text) for item in call.results)

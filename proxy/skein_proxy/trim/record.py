@@ -1,0 +1,273 @@
+"""The record of folded work: a line for each call, with its excerpts under it.
+
+It is written into the result of a call that stays, so what came as a result is still one.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.blocks import OUTCOME, Block, subjects
+from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.draft import Draft, edit_of, is_removed, surrounded
+from skein_proxy.trim.names import files_in
+from skein_proxy.trim.report import Reason, Shown
+from skein_proxy.trim.shorten import end_of, start_of
+from skein_proxy.trim.size import Size, json_bytes
+from skein_proxy.trim.steps import Call, Item, Turn, Voice
+
+_ARGUMENTS = 100  # characters, in a line
+_ENDS = 300  # characters at each end of a result that are searched for a verdict
+
+# The start of a deep path, up to its last two dozen characters or so.
+_DEEP_PATH = re.compile(r"(?<![\w./-])[\w.~-]*+(?:/[\w.@-]++){2,}(?=/(?:[\w.@/-]){21,}/[\w.@-]+)")
+_VERDICT = re.compile(
+    r"^\W*(?:(?:\w*[Ee]rror|ERROR|[Ff]atal):|FAIL|Traceback|\d+ (?:tests? )?(?:pass|fail)).*|"
+    r"(?i:exit(?:ed with)?|return)[ _]?(?:code|status)\W{0,3}\d+",
+    re.MULTILINE,
+)
+_LAST_FENCE = re.compile(r"```\w*\n((?:(?!```).)*)```\s*$", re.DOTALL)
+
+
+class Record:
+    """Collects lines and excerpts for one cut, and then writes them into the draft."""
+
+    def __init__(self, draft: Draft, start: int) -> None:
+        self._draft = draft
+        self._start = start  # turns before this one are left as they are
+        self._lines: dict[Call, Turn] = {}
+        self._excerpts: dict[Call, list[Block]] = defaultdict(list)
+        self._carriers: dict[int, int] = {}  # a folded turn's number -> its carrier's
+        self._gap = draft.costs.of_marker(markers.GAP) + 1
+        heading = (markers.CONDENSED, markers.EARLIER_STEPS, markers.THIS_RESULT)
+        self._heading = Size(sum(map(draft.costs.of_marker, heading)), json_bytes(heading))
+        self.size = Size()  # about what writing will add to the draft
+
+    def need(self, budget: Size) -> Size:
+        """About what `add_lines` would take now."""
+        size = self._heading
+        for stretch in self._stretches():
+            for turn in stretch:
+                size = sum(map(_size_of_line, turn.calls), size)
+                if not size.within(budget):
+                    return budget
+        return size
+
+    def add_lines(self, budget: Size) -> None:
+        """A line for each folded call, newest first. A line that repeats is listed once."""
+        limit, listed = self._draft.size + budget, set()
+        for stretch in self._stretches():
+            carrier = self._carrier(stretch)
+            if carrier:
+                if not self._draft.offer([carrier], limit - self.size - self._heading):
+                    return
+                self.size += self._heading
+                self._carriers |= {turn.number: carrier.turn.number for turn in stretch}
+            for turn in stretch:
+                for call in turn.calls if turn.number not in self._draft.shown else ():
+                    size = _size_of_line(call)
+                    if not (self._draft.size + self.size + size).within(limit):
+                        return
+                    if line_of(call) not in listed:
+                        listed.add(line_of(call))
+                        self._lines[call] = turn
+                        self.size += size
+
+    def add_excerpt(self, block: Block, limit: Size) -> bool:
+        """Take the block, and the line that it goes under, if they fit."""
+        size = Size(block.tokens + self._gap, json_bytes(block.text) + len(markers.GAP))
+        is_folded = block.turn not in self._draft.shown
+        if is_folded and not (self._lines or self._carriers):
+            return False  # there was no room for the record itself
+        if is_folded and block.call not in self._lines:
+            size += _size_of_line(block.call)
+        elif (
+            not is_folded and block.call not in self._excerpts and block.turn not in self._carriers
+        ):
+            size += self._heading
+        if not (self._draft.size + self.size + size).within(limit):
+            return False
+        self.size += size
+        self._excerpts[block.call].append(block)
+        if is_folded:
+            self._lines[block.call] = self._draft.history.turns[block.turn]
+        return True
+
+    def write(self) -> None:
+        hosts = [
+            shown
+            for shown in self._draft.in_order()
+            if shown.turn.number >= self._start and _results(shown.turn)
+        ]
+        carried: dict[int, dict[int, Turn]] = defaultdict(dict)
+        for turn in self._lines.values() if hosts else ():
+            # Work with no small call of its own goes with the next result that is in view.
+            later = (host.turn.number for host in hosts if host.turn.number > turn.number)
+            host = self._carriers.get(turn.number) or next(later, hosts[-1].turn.number)
+            carried[host][turn.number] = turn
+        for shown in hosts:
+            turns = [turn for _, turn in sorted(carried[shown.turn.number].items())]
+            self._draft.put(self._written(shown, turns))
+
+    def _stretches(self) -> Iterator[list[Turn]]:
+        """Each run of folded work, newest first."""
+        turns, stretch = self._draft.history.turns, []
+        for number in range(len(turns) - 1, self._start - 1, -1):
+            turn, is_shown = turns[number], number in self._draft.shown
+            if turn.voice is Voice.WORK and not is_shown:
+                stretch.append(turn)
+            ends = is_shown and turn.voice is not Voice.NOTE
+            if stretch and (ends or number == self._start or len(stretch) == _LONGEST_STRETCH):
+                yield stretch
+                stretch = []
+
+    def _carrier(self, stretch: Sequence[Turn]) -> Shown | None:
+        """The newest of the stretch's cheapest turns, if that is small."""
+        complete = (turn for turn in stretch if turn.calls and all(c.results for c in turn.calls))
+        turn = min(complete, key=_tokens_beside_results, default=None)
+        if turn is None:
+            return None
+        shown = self._draft.brief(turn, Reason.CARRIER)
+        return shown if self._draft.history.is_small(shown.size) else None
+
+    def _written(self, shown: Shown, carried: Sequence[Turn]) -> Shown:
+        """The turn with excerpts for its own removed results, and the record around them."""
+        draft, turn = self._draft, shown.turn
+        results = _results(turn)
+        told = results[0] if carried else None  # its heading goes before the record
+        for call in turn.calls:
+            for item in call.results:
+                blocks = [block for block in self._excerpts.get(call, ()) if block.item is item]
+                if blocks or (item is told and is_removed(shown, item)):
+                    text, tokens = self._excerpt(blocks) if blocks else self._marker(markers.GAP)
+                    verdict = _verdict(item.text)
+                    if verdict and verdict not in text:
+                        text += f" -> {verdict}"
+                        tokens += item.tokens_in(verdict) + 1
+                    if item is not told:
+                        text = f"{markers.CONDENSED}\n{text}"
+                        tokens += draft.costs.of_marker(markers.CONDENSED) + 1
+                    edit = edit_of(item, text, tokens, Reason.OLD_RESULT)
+                    shown = draft.edited(shown, {item.place: edit})
+        if not carried:
+            return shown
+        earlier = self._entries(each for each in carried if each.number < turn.number)
+        later = self._entries(each for each in carried if each.number > turn.number)
+        head = [self._marker(markers.CONDENSED)]
+        if earlier:
+            head += [
+                self._marker(markers.EARLIER_STEPS),
+                *earlier,
+                self._marker(markers.THIS_RESULT),
+            ]
+        text, tokens = _joined(head)
+        edits = surrounded(shown, results[0], text + "\n", "", tokens + 1, Reason.RECORD)
+        shown = draft.edited(shown, edits)
+        if later:
+            text, tokens = _joined([self._marker(markers.LATER_STEPS), *later])
+            edits = surrounded(shown, results[-1], "", "\n" + text, tokens + 1, Reason.RECORD)
+            shown = draft.edited(shown, edits)
+        recorded = [each.number for each in carried]
+        return Shown(turn, shown.edits, shown.size, shown.reason, recorded)
+
+    def _entries(self, turns: Iterable[Turn]) -> list[tuple[str, int]]:
+        entries = []
+        for turn in turns:
+            for call in turn.calls:
+                if call in self._lines:
+                    entries.append(line_of(call))
+                if call in self._excerpts:
+                    entries.append(self._excerpt(self._excerpts[call]))
+        return entries
+
+    def _excerpt(self, blocks: Iterable[Block]) -> tuple[str, int]:
+        """The blocks in their order, with a mark wherever text is missing, and their tokens."""
+        parts, tokens, previous = [], 0, None
+        for block in sorted(blocks, key=lambda block: block.position):
+            follows = block.position == previous.position + 1 if previous else block.is_first
+            if not follows:
+                open_line = bool(previous and not previous.text.endswith("\n"))
+                parts.append("\n" * open_line + markers.GAP + "\n")
+                tokens += self._gap
+            parts.append(block.text)
+            tokens += block.tokens
+            previous = block
+        text = "".join(parts).removesuffix("\n")
+        if previous and not previous.is_last:
+            return f"{text}\n{markers.GAP}", tokens + self._gap
+        return text, tokens
+
+    def _marker(self, marker: str) -> tuple[str, int]:
+        return marker, self._draft.costs.of_marker(marker)
+
+
+_LONGEST_STRETCH = 1000
+
+
+def line_of(call: Call) -> tuple[str, int]:
+    """The tool, its short arguments and how it ended; and the tokens of that line."""
+    if call.line is None:
+        arguments = _arguments(call)
+        text = f"* {call.name} {arguments}".replace("*  ", "* ").rstrip()
+        text += f" -> {_outcome(call, arguments)}"
+        items = filter(None, [call.given, *call.results])
+        call.line = text, max((item.tokens_in(text) for item in items), default=len(text))
+    return call.line
+
+
+def _arguments(call: Call) -> str:
+    values = [value for _, value in call.arguments()]
+    texts = [value for value in values if isinstance(value, str) and value.strip()]
+    if not call.name and texts:  # the action is the end of the reply
+        fenced = _LAST_FENCE.search(texts[0], max(texts[0].rfind("```", 0, -8), 0))
+        texts = [fenced[1].strip() if fenced else " ".join(texts[0][-_ARGUMENTS:].split())]
+    short = [text for text in texts if "\n" not in text]
+    if not short and texts:  # a script or a patch: its first line, and the files that it is about
+        first = texts[0].strip().partition("\n")[0]
+        short = [first + " ...", *(file for file in subjects(texts) if file not in first)]
+    chosen = short[:1] + [text for text in short[1:] if files_in(text) or len(text) < 20]
+    if len(texts) <= 1 and len(values) <= 3:
+        chosen += [f"{key}={value}" for key, value in call.arguments() if type(value) is int]
+    return _clipped(" ".join(chosen), _ARGUMENTS)
+
+
+def _outcome(call: Call, arguments: str) -> str:
+    text = "\n".join(item.text for item in call.results).strip()
+    lines = text.count("\n") + 1
+    if lines <= 3 and len(text) <= _ENDS:
+        # Tools like to say the path again.
+        words = text.split()
+        repeated = set(files_in(arguments))
+        told = (word for word in words if "/" not in word or repeated.isdisjoint(files_in(word)))
+        return _clipped(" ".join(told), OUTCOME) or "no output"
+    return _verdict(text) or (f"{lines} lines" if lines > 1 else f"{len(text)} characters")
+
+
+def _verdict(result: str) -> str:
+    """The line near either end of a result that says whether the call worked, if there is one."""
+    verdicts = _VERDICT.findall(result[:_ENDS]) or _VERDICT.findall(end_of(result, _ENDS))
+    return _clipped(verdicts[-1].strip(), OUTCOME) if verdicts else ""
+
+
+def _clipped(text: str, length: int) -> str:
+    text = _DEEP_PATH.sub("...", text[: 8 * length])
+    return text if len(text) <= length else start_of(text, length) + " ..."
+
+
+def _size_of_line(call: Call) -> Size:
+    text, tokens = line_of(call)
+    return Size(tokens + 1, json_bytes(text))
+
+
+def _tokens_beside_results(turn: Turn) -> int:
+    given = sum(item.size.tokens for item in turn.items if item.kind is not Kind.RESULT)
+    return turn.frames.tokens + given
+
+
+def _results(turn: Turn) -> list[Item]:
+    return [item for item in turn.items if item.kind is Kind.RESULT and turn.voice is Voice.WORK]
+
+
+def _joined(entries: Sequence[tuple[str, int]]) -> tuple[str, int]:
+    return "\n".join(text for text, _ in entries), sum(tokens + 1 for _, tokens in entries)

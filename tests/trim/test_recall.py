@@ -1,0 +1,74 @@
+"""What comes back."""
+
+import pytest
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.report import Fate
+from tests.support.conversations import (
+    assistant,
+    code,
+    plain_chat,
+    prose,
+    step,
+    steps,
+    tool_loop,
+    user,
+)
+from tests.support.trimming import APIS, CEILING, send
+
+FACT = "The staging database listens on port 6543."
+QUESTION = [assistant("Done."), user("Which port do we use for the databases in staging?")]
+
+pytestmark = pytest.mark.parametrize("api", APIS)
+
+
+def chat_with_fact():
+    messages = plain_chat(60, 60)
+    messages[10] = assistant(f"{prose(60)}\n{FACT}\n{prose(60)}")
+    return messages
+
+
+def test_what_was_said_returns_beside_the_request_and_stays_there(api):
+    messages = chat_with_fact()
+    before, asked = send(messages, api=api), send(messages + QUESTION, api=api)
+    assert FACT not in before.text
+    assert asked.messages[:-2] == before.messages
+    request = asked.messages[-1]["content"]
+    assert request.startswith(markers.RECALLED)
+    assert request.endswith(QUESTION[1]["content"])
+    assert FACT in request
+    assert asked.size.tokens - before.size.tokens < CEILING / 8
+    again = send([*messages, *QUESTION, *QUESTION], api=api)
+    assert again.messages[:-2] == asked.messages
+    assert again.text.count(FACT) == 1
+
+
+def test_output_returns_at_the_end_of_the_newest_result(api):
+    messages = tool_loop(2) + step(90, f"{prose(99)}\n{FACT}\n{prose(99)}") + steps(range(2, 60))
+    assert FACT not in send(messages, api=api).text
+    sent = send(messages + QUESTION, api=api)
+    assert sent.messages[-2:] == QUESTION
+    assert sent.messages[-3]["content"].startswith(messages[-1]["content"])
+    assert FACT in sent.messages[-3]["content"]
+
+
+@pytest.mark.parametrize(
+    "said",
+    ["Continue", "Yes, please go on.", "Tell me about volcanoes.", f"{QUESTION[1]} {prose(200)}"],
+    ids=["one word", "filler", "no match", "long"],
+)
+def test_nothing_returns_for(api, said):
+    messages = chat_with_fact()
+    messages[12] = assistant(f"Yes, please continue.\n{prose(100)}")
+    assert send([*messages, assistant("Done."), user(said)], api=api).trim.count(Fate.RECALLED) == 0
+
+
+@pytest.mark.parametrize("between", range(1, 18))
+def test_a_note_that_points_at_an_earlier_result_never_points_at_nothing(api, between):
+    file, same = code(45, 1), {"path": "pager.py"}
+    messages = tool_loop(0) + step(90, file, arguments=same) + steps(range(between), 230)
+    messages += step(91, "Unchanged since last read.", arguments=same)
+    for after in (0, 6):
+        sent = send(messages + steps(range(50, 50 + after), 150), api=api)
+        assert file in sent.said_by("tool")
+        assert "Unchanged since last read." in sent.said_by("tool")
