@@ -71,7 +71,8 @@ def free_port() -> int:
 class LlamaServer:
     """Runs on a free loopback port, which it keeps when it is started again."""
 
-    def __init__(self) -> None:
+    def __init__(self, api_prefix: str = "") -> None:
+        self._api_prefix = api_prefix
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self._process: subprocess.Popen[bytes] | None = None
@@ -94,7 +95,7 @@ class LlamaServer:
             deadline = time.monotonic() + 120
             while self._process.poll() is None and time.monotonic() < deadline:
                 try:
-                    with _DIRECT.open(f"{self.url}/health", timeout=5):
+                    with _DIRECT.open(f"{self.url}{self._api_prefix}/health", timeout=5):
                         return self
                 except OSError:
                     time.sleep(0.05)

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import tomllib
@@ -47,6 +48,38 @@ def test_the_backend_as_people_type_it(typed):
     assert load({"backend": typed}).backend == "http://box:81"
 
 
+@pytest.mark.parametrize("typed", ["20001", ":20001", "20001/v1", 20001])
+def test_a_bare_port_is_on_this_machine(typed):
+    assert load({"backend": typed}).backend == "http://127.0.0.1:20001"
+
+
+@pytest.mark.parametrize(
+    "typed", ["a.test,B.test", "a.test, b.test:8090", '["a.test", "https://b.test/v1"]']
+)
+def test_allowed_hosts_as_people_type_them(typed, monkeypatch):
+    monkeypatch.setenv("SKEIN_PROXY_ALLOWED_HOSTS", typed)
+    assert load({}).allowed_hosts == ["a.test", "b.test"]
+
+
+def test_a_file_of_the_first_release_opens_whole(file):
+    values = {
+        "backend": "http://box:81",
+        "host": "0.0.0.0",
+        "port": 9,
+        "max_reserve": 100,
+        "usage": "backend",
+        "shrink_backend_ctx": True,
+        "max_body_mib": 2,
+        "idle_seconds": 5,
+        "lookup_seconds": 1.5,
+        "shutdown_seconds": 0,
+        "log_level": "error",
+        "log_format": "json",
+    }
+    settings = load({}, file("\n".join(f"{key} = {json.dumps(v)}" for key, v in values.items())))
+    assert settings.model_dump().items() >= values.items()
+
+
 def test_a_file_as_windows_saves_it(file):
     saved = EXAMPLE.read_text().replace("8090", "9000").replace("\n", "\r\n").encode("utf-8-sig")
     assert load({}, file(saved)) == Settings(port=9000)
@@ -73,6 +106,10 @@ def test_variables_as_people_and_kubernetes_set_them(monkeypatch):
         ("window = 8192", "unknown setting 'window'"),
         ("[proxy]\nport = 1", "unknown setting 'proxy'"),
         ("port = 70000", "bad setting 'port' in"),
+        ("reserve_share = 0.6", "less than or equal to 0.5"),
+        ("allowed_hosts = [1]", "must be a list of host names"),
+        ('backend = "a..b:80"', "must be an address"),
+        ('backend = "99999"', "must be an address"),
         ("port = true", "must be a number"),
         ("idle_seconds = nan", "bad setting 'idle_seconds'"),
         ('backend = "ftp://box"', "must be an address"),
@@ -91,6 +128,9 @@ def test_a_bad_file_is_named(file, content, message):
     ("flags", "variables", "named"),
     [
         (["--port", "x"], {}, "--port"),
+        (["--host", "a..b"], {}, "--host: must be a host name"),
+        (["--host", "x" * 70], {}, "--host: must be a host name"),
+        (["--host", "localhost:8090"], {}, "no scheme or port"),
         (["--config", "absent.toml"], {}, "absent.toml"),
         (
             [],

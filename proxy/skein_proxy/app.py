@@ -5,18 +5,23 @@ import signal
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import fields
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from structlog.typing import FilteringBoundLogger
 
 from skein_proxy import __version__
 from skein_proxy.apis import CHAT
-from skein_proxy.backends.catalog import Catalog, Rules
+from skein_proxy.backends import DEFAULT_URLS
+from skein_proxy.backends.catalog import Rules
+from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient
 from skein_proxy.http import headers, incoming
+from skein_proxy.http.cors import expose_ours
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.exchange import Exchange
 from skein_proxy.http.forward import forward
+from skein_proxy.http.gate import Gate
 from skein_proxy.http.incoming import Route
 from skein_proxy.http.record import Record
 from skein_proxy.http.services import Services
@@ -29,11 +34,12 @@ CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
 
 
 def make_services(settings: Settings, activity: Activity) -> Services:
-    client = BackendClient(settings.backend)
-    rules = Rules(settings.max_reserve, settings.idle_seconds, settings.lookup_seconds)
+    is_named = "backend" in settings.model_fields_set
+    client = BackendClient(*([settings.backend] if is_named else DEFAULT_URLS))
+    rules = Rules(**{field.name: getattr(settings, field.name) for field in fields(Rules)})
     return Services(
         client,
-        Catalog(client, rules, activity),
+        Catalogs(client, rules, activity),
         restates_usage=settings.usage == "untrimmed",
         may_shrink=settings.shrink_backend_ctx,
         slims_tools=settings.slim_tools,
@@ -46,12 +52,14 @@ class Proxy:
         self._log = log
         self._activity = Activity(log)
         self.services = make_services(settings, self._activity)
+        self._gate = Gate(settings.host, settings.allowed_hosts)
         self._status = routes.Status(self.services, self._activity)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Every request starts and ends here."""
         path = request.rel_url.raw_path
-        route = incoming.generation_route(request.method, path)
+        is_ours = routes.is_ours(path)
+        route = None if is_ours else incoming.generation_route(request.method, path)
         name = route.api.name if route else "other"
         record = Record(headers.request_id(request.headers), request.method, path, name)
         try:
@@ -61,11 +69,11 @@ class Proxy:
             self._activity.finished(record)
             raise asyncio.CancelledError from None
         except Exception as error:
-            response = self._failed(error, request, route, record)
+            response = await self._failed(error, request, route, record)
         if not response.prepared:
             response.headers[headers.REQUEST_ID] = record.id
-        record.status = response.status
-        if route or not routes.is_ours(path) or record.status >= 500:
+        record.status = record.status or response.status
+        if not is_ours or record.status >= 500:
             self._activity.finished(record)
         return response
 
@@ -73,31 +81,38 @@ class Proxy:
         self, request: web.BaseRequest, route: Route | None, record: Record
     ) -> web.StreamResponse:
         target = incoming.target_of(request)
+        self._gate.check_host(request)
         body = await incoming.read_body(request, self._settings.max_body_mib)
         record.began = time.monotonic()
         if route:
             return await Exchange(self.services, request, route, body, record).run(target)
         if routes.is_ours(record.path):
             return await self._status.handle(request, record.path, body)
+        self._gate.check_path(request)
         return await forward(self.services, request, target, body, record)
 
-    def _failed(
+    async def _failed(
         self, error: Exception, request: web.BaseRequest, route: Route | None, record: Record
     ) -> web.Response:
+        """The one place where a failure becomes a response."""
         if not isinstance(error, Failure):
             self._log.error("internal error", id=record.id, **describe(error))
             if request.writer.output_size:
                 raise ConnectionError from None  # part of a reply is out, so we can only break off
-            error = Failure(
-                500,
-                "internal_error",
-                f"skein-proxy failed. Its log has the details under {record.id}.",
-            )
-        record.failure = error.code
+            message = f"skein-proxy failed. Its log has the details under {record.id}."
+            error = Failure(500, "internal_error", message)
+        record.fail(error.status, error.code)
         response = error.response(route.api if route else CHAT)
+        if error.status == 403 or routes.is_ours(record.path):
+            return response  # it tells nothing of the backend, and no page may read it
         # A body that was never read names no model, so only a lone model's ceiling can be given.
-        if route and (model := record.model or self.services.catalog.only):
+        model = route and (record.model or self.services.catalogs.at(route.prefix).only)
+        if model:
             headers.add_ceiling(response.headers, model.limits.ceiling)
+        origin = request.headers.get(hdrs.ORIGIN)
+        if origin and origin.isascii() and record.path.startswith("/"):
+            response.headers.update(await self.services.granted_to(origin, record.path))
+            expose_ours(response.headers)
         return response
 
 

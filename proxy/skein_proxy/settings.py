@@ -5,12 +5,15 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from yarl import URL
+
+from skein_proxy.backends import DEFAULT_URLS
 
 ENV_PREFIX = "SKEIN_PROXY_"
 CONFIG_VARIABLE = ENV_PREFIX + "CONFIG"
@@ -25,9 +28,10 @@ class BadSetting(Exception):
 
 def base_url(text: str) -> str:
     """A server's root, from an address with or without a scheme, a trailing slash or `/v1`."""
-    text = text.strip()
+    text = re.sub(r"^:?(?=[0-9]+(/|$))", "127.0.0.1:", text.strip())  # a bare port
     try:
         url = URL(text if "://" in text else f"http://{text}")
+        _host(url.raw_host or "")
     except ValueError:
         url = URL()
     if url.user or url.password:
@@ -41,6 +45,35 @@ def base_url(text: str) -> str:
     ):
         raise ValueError("must be an address such as http://127.0.0.1:8080")
     return str(url).rstrip("/").removesuffix("/v1")
+
+
+def _host(text: str) -> str:
+    """A name or an address. An IPv6 one may be typed in the brackets that it has in a URL."""
+    host = text.removeprefix("[").removesuffix("]")
+    try:
+        if ":" in host:
+            return str(IPv6Address(host))
+        if re.fullmatch(rb"[\w.-]+", host.encode("idna")):
+            return host
+    except ValueError:
+        pass
+    raise ValueError("must be a host name or an IP address, with no scheme or port")
+
+
+def _host_names(value: object) -> object:
+    """A list, or names with commas between them. Each may be typed as a URL, or with a port."""
+    names = re.findall(r"""[^\s,"']+""", value.strip("[]")) if isinstance(value, str) else value
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise ValueError('must be a list of host names, such as ["proxy.example"]')
+    return [name if name == "*" else _host_in(name) for name in names]
+
+
+def _host_in(address: str) -> str:
+    return (URL(base_url(address)).raw_host or "").removesuffix(".")
+
+
+def _port_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
 
 
 def _folded(value: object) -> object:
@@ -68,10 +101,15 @@ class Settings(BaseSettings):
         allow_inf_nan=False,
     )
 
-    backend: Annotated[str, AfterValidator(base_url)] = "http://127.0.0.1:8080"
-    host: str = Field("127.0.0.1", min_length=1)
+    backend: Annotated[str, BeforeValidator(_port_as_text), AfterValidator(base_url)] = (
+        DEFAULT_URLS[0]
+    )
+    host: Annotated[str, AfterValidator(_host)] = "127.0.0.1"
     port: Annotated[int, _Number] = Field(8090, ge=0, le=65535)
+    allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_host_names)] = []
+    reserve_share: Annotated[float, _Number] = Field(0.125, gt=0, le=0.5)
     max_reserve: Annotated[int, _Number] = Field(8192, ge=1)
+    pool: Annotated[Literal["auto", "shared", "separate"], _Folded] = "auto"
     usage: Annotated[Literal["untrimmed", "backend"], _Folded] = "untrimmed"
     slim_tools: bool = True
     shrink_backend_ctx: bool = False

@@ -7,7 +7,7 @@ import pytest
 
 from skein_proxy.apis.prompt import guard_count, peek
 from skein_proxy.backends import KINDS, llama_server, llama_skein
-from skein_proxy.backends.protocol import ErrorReply, Refusal, Target
+from skein_proxy.backends.protocol import ErrorReply, PoolFull, Refusal, Target
 from skein_proxy.backends.visit import Visit
 from skein_proxy.http import events
 from tests.support import wire
@@ -30,12 +30,15 @@ def refusal_in(status, headers, body):
 
 def recorded_refusal(name):
     case = wire.recorded(name)
-    return refusal_in(case["status"], case["headers"], case["body"].encode())
+    body = case["body"] if isinstance(case["body"], str) else json.dumps(case["body"])
+    return refusal_in(case["status"], case["headers"], body.encode())
 
 
 @pytest.mark.parametrize("name", wire.NAMES)
 def test_exactly_the_recorded_overflows_are_overflows(name):
-    assert bool(recorded_refusal(name)) == (name in wire.OVERFLOWS)
+    setback = recorded_refusal(name)
+    assert isinstance(setback, Refusal) == (name in wire.OVERFLOWS)
+    assert isinstance(setback, PoolFull) == ("pool-full" in name)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ async def connect(proxy, head):
 
 async def raw(proxy, line, *headers):
     reader, writer = await connect(
-        proxy, b"\r\n".join([line, b"Host: x", b"Connection: close", *headers, b"", b""])
+        proxy, b"\r\n".join([line, b"Host: localhost", b"Connection: close", *headers, b"", b""])
     )
     answer = await reader.read()
     writer.close()
@@ -159,7 +159,8 @@ async def test_every_method(backend, proxy, method):
 async def test_expect_100_continue(backend, proxy):
     reader, writer = await connect(
         proxy,
-        f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n",
+        f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n"
+        "Content-Length: 2\r\n\r\n",
     )
     assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
     writer.write(b"{}")
@@ -277,7 +278,7 @@ async def test_a_slow_reader_holds_the_backend_up(backend, proxy):
 
     backend.answer = flood
     _, writer = await connect(
-        proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{{}}"
+        proxy, f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{{}}"
     )
 
     async def stalled():
@@ -362,7 +363,7 @@ async def test_a_finished_request_leaves_no_socket(backend, proxy):
     backend.answer = streaming(*[EVENT] * 1000, pause=0.1)
     for _ in range(20):
         reader, writer = await connect(
-            proxy, f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{{}}"
+            proxy, f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{{}}"
         )
         await reader.readuntil(b"data:")
         writer.close()

@@ -91,27 +91,6 @@ async def test_llama_servers_own_closing_of_connections_fails_nothing(server, st
         (await proxy.chat(stream=number > 120 and number % 2 == 0)).assert_answered()
 
 
-async def test_a_full_shared_pool_is_not_an_overflow(own_server, serve, start_proxy):
-    flags = (
-        "--model",
-        llama.model("tiny"),
-        "--ctx-size",
-        2048,
-        "--parallel",
-        4,
-        "--kv-unified",
-        "--threads",
-        1,
-    )
-    tap = await serve(Front(own_server.start(*flags).url))
-    proxy = start_proxy(tap)
-    replies = await asyncio.gather(
-        *(proxy.chat(prose(300, n), max_tokens=1200, ignore_eos=True) for n in range(4))
-    )
-    assert any(b"Context size has been exceeded" in reply.body for reply in replies)
-    assert ({reply.ceiling for reply in replies}, len(tap.sends)) == ({1792}, 4)
-
-
 BIG = json.dumps(prose(3000))
 BAD_BODIES = [
     b"",
@@ -147,7 +126,8 @@ async def test_bad_input_is_answered_or_forwarded_as_it_is(tap, start_proxy, api
     proxy = start_proxy(tap)
     for body in BAD_BODIES:
         reply = await proxy.post(api, body)
-        assert reply.trimmed or tap.sends[-1].body == body, body[:60]
+        too_deep = b"[" * 900 in body and b"body_over_limit" in reply.body
+        assert reply.trimmed or too_deep or tap.sends[-1].body == body, body[:60]
         assert (await proxy.post("/_proxy/explain", body)).status in (200, 400)
 
 

@@ -30,7 +30,7 @@ async def test_a_single_model_under_any_name_is_looked_up_twice_in_all(tap, star
     assert all(await asyncio.gather(*(shows(proxy, 1792) for _ in range(8))))
     for name in ("gpt-4", "", None, "tiny"):
         assert await shows(proxy, 1792, model=name)
-    assert tap.extras == ["/v1/models"] * 2
+    assert tap.extras == ["/v1/models", "/props"] * 2
 
 
 async def test_the_model_list_gains_the_ceiling_and_keeps_the_rest(http, server, start_proxy):

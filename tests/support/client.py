@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from dataclasses import dataclass
 
@@ -9,9 +10,9 @@ from tests.support.servers import COMMAND, clean_environment
 
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 LAST_EVENTS = {
-    "chat": b"data: [DONE]",
+    "chat": rb"data: \[DONE]",
     "messages": b"message_stop",
-    "responses": b"response.completed",
+    "responses": b"response.completed|response.incomplete",
 }
 
 
@@ -53,7 +54,7 @@ class Reply:
     def assert_answered(self, api="chat"):
         assert self.status == 200, self.body
         if self.headers["Content-Type"].startswith("text/event-stream"):
-            assert LAST_EVENTS[api] in self.body
+            assert re.search(LAST_EVENTS[api], self.body)
             assert not any("error" in event for event in self.events)
         else:
             assert "usage" in self.json
@@ -70,6 +71,11 @@ class Client:
 
     async def get(self, path, **options):
         return await self.request("GET", path, **options)
+
+    async def metric(self, name):
+        """`name` is without `skein_proxy_`, and with any labels."""
+        lines = (await self.get("/_proxy/metrics")).body.decode().splitlines()
+        return sum(float(n.split()[-1]) for n in lines if n.startswith(f"skein_proxy_{name} "))
 
     async def post(self, path, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -78,5 +78,5 @@ def render(messages):
 
 
 def catalog_of(client=None, kinds=(Fake,)):
-    rules = Rules(max_reserve=8192, idle_seconds=30, lookup_seconds=3)
+    rules = Rules(0.125, max_reserve=8192, idle_seconds=30, lookup_seconds=3, pool="auto")
     return Catalog(client or CannedClient(), rules, Quiet(), kinds)

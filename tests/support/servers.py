@@ -22,7 +22,9 @@ def clean_environment(**extra):
     } | extra
 
 
-def start_tiny(window, *flags, server=None, template=STRICT):
+def start_tiny(window, *flags, server=None, template=STRICT, slots=1):
+    """With `slots=None` it has the default four, which share one pool."""
+    flags += ("--parallel", slots) if slots else ()
     flags += ("--chat-template-file", template) if template else ()
     return (server or llama.LlamaServer()).start(
         "--model",
@@ -31,8 +33,6 @@ def start_tiny(window, *flags, server=None, template=STRICT):
         "tiny",
         "--ctx-size",
         window,
-        "--parallel",
-        1,
         "--threads",
         1,
         *flags,

@@ -38,6 +38,11 @@ class Api:
     # The usage fields that add up to the prompt, and to the reply.
     prompt_usage: tuple[str, ...] = ("prompt_tokens",)
     reply_usage = "completion_tokens"
+    may_hide_cut = False  # some servers call a reply complete though it ran out of tokens
+
+    def as_cut_off(self, reply: Json) -> Json | None:
+        """A reply, or its last event, marked as cut off; None if it needs no such mark."""
+        return None
 
     def stopped_at_length(self, reply: Json) -> bool:
         """Whether a reply, or one of its events, says that it ran out of tokens."""

@@ -17,6 +17,7 @@ class Prompt(Struct, gc=False):
 
     model: str = ""
     output_cap: int | None = None
+    is_stream: bool = False
     has_messages: bool = False  # rather than an `input`
     tools: Raw = _NOTHING
     system: Raw = _NOTHING
@@ -32,6 +33,7 @@ class _Request(Struct, gc=False):
     tools: Raw = _NOTHING
     system: Raw = _NOTHING
     instructions: Raw = _NOTHING
+    stream: object = None
     n_predict: object = None
     max_completion_tokens: object = None
     max_tokens: object = None
@@ -55,6 +57,11 @@ class _Guarded(Struct, gc=False):
     content: Raw = _NOTHING
 
 
+class _Anything(Struct, gc=False):
+    pass
+
+
+_anything = msgspec.json.Decoder(_Anything)
 _request = msgspec.json.Decoder(_Request)
 _guarded = msgspec.json.Decoder(_Guarded)
 _fields = msgspec.json.Decoder(dict[str, Raw])
@@ -63,13 +70,19 @@ _fields = msgspec.json.Decoder(dict[str, Raw])
 def peek(body: bytes) -> Prompt | None:
     """None for a body that is not a request we understand."""
     try:
-        request = _request.decode(body.removeprefix(codecs.BOM_UTF8))
+        return read_prompt(body)
     except (ValueError, RecursionError):
         return None
+
+
+def read_prompt(body: bytes) -> Prompt:
+    """Raises `ValueError`, or `RecursionError` for a body that is nested too deep."""
+    request = _request.decode(body.removeprefix(codecs.BOM_UTF8))
     items = request.messages or request.input or ()
     return Prompt(
         request.model or "",
         request.output_cap,
+        request.stream is True,
         bool(request.messages),
         request.tools,
         request.system or request.instructions,
@@ -83,6 +96,14 @@ def fields(body: bytes) -> dict[str, Raw] | None:
         return _fields.decode(body.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError):
         return None
+
+
+def is_object(body: bytes) -> bool:
+    """Whether the body is a JSON object. It takes no memory to tell."""
+    try:
+        return _anything.decode(body.removeprefix(codecs.BOM_UTF8)) is not None
+    except (ValueError, RecursionError):
+        return False
 
 
 def guard_count(prompt: Prompt, guard: Guard) -> int:

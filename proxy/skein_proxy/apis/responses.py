@@ -24,12 +24,25 @@ class Responses(ConversationApi):
     last_event = re.compile(rb'"type": ?"response\.(completed|incomplete|failed)"')
     prompt_usage = ("input_tokens",)
     reply_usage = "output_tokens"
+    may_hide_cut = True
     messages_field = "input"
     system_field = "instructions"
     takes_string = True
     text_type = "input_text"
     text_types = ("input_text", "output_text", "reasoning_text", "summary_text", "text")
     media_types = ("input_image", "input_file", "input_audio")
+
+    def as_cut_off(self, reply: Json) -> Json | None:
+        if reply.get("type") == "response.completed" and isinstance(reply.get("response"), dict):
+            marked = self.as_cut_off(reply["response"])
+            return marked and {**reply, "type": "response.incomplete", "response": marked}
+        if reply.get("status") != "completed":
+            return None
+        match reply:
+            case {"output": [*earlier, dict(last)]}:
+                reply = {**reply, "output": [*earlier, {**last, "status": "incomplete"}]}
+        details = {"reason": "max_output_tokens"}
+        return {**reply, "status": "incomplete", "incomplete_details": details}
 
     def stopped_at_length(self, reply: Json) -> bool:
         match reply.get("response", reply):

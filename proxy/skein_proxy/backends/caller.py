@@ -9,7 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from skein_proxy.apis.base import positive_int
 from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
 
-_TRY_LATER = (401, 403, 408, 429)  # like a 5xx, these do not show that a route is missing
+KEY_REFUSED = (401, 403)
+_TRY_LATER = (*KEY_REFUSED, 408, 429)  # like a 5xx, these do not show that a route is missing
 
 Limit = Annotated[int | None, BeforeValidator(positive_int)]  # anything else reads as None
 
@@ -39,7 +40,8 @@ class Caller:
     client: BackendClient
     credentials: Credentials
     seconds: float  # for each call
-    surveying: bool = False  # the round goes through every model
+    prefix: str = ""  # of every path
+    surveying: bool = False  # it goes through every model, and no request is about to use one
     _asked: dict[str, asyncio.Future[bytes]] = field(default_factory=dict, init=False)
 
     def anew(self, seconds: float | None = None) -> Self:
@@ -64,7 +66,9 @@ class Caller:
         route = path.partition("?")[0]
         try:
             async with asyncio.timeout(self.seconds):
-                status, answer = await self.client.call(method, path, self.credentials, body)
+                status, answer = await self.client.call(
+                    method, self.prefix + path, self.credentials, body
+                )
         except TimeoutError:
             cause = f"{route} did not answer within {self.seconds:g} s"
             raise CallFailed(cause, timed_out=True) from None

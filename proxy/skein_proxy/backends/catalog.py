@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from cachetools import LRUCache
 
@@ -15,6 +15,7 @@ from skein_proxy.backends.client import BackendClient, Credentials
 from skein_proxy.backends.listing import Listed, Listing
 from skein_proxy.backends.protocol import Backend, Target
 from skein_proxy.window.limits import Limits, Source
+from skein_proxy.window.pool import Pool
 from skein_proxy.window.schedule import Schedule
 
 # The longest that a look-up holds up a request, and a reply.
@@ -29,9 +30,11 @@ LONGEST_NAME = 512
 class Rules:
     """The settings of the same names."""
 
+    reserve_share: float
     max_reserve: int
     idle_seconds: float
     lookup_seconds: float
+    pool: Literal["auto", "shared", "separate"]
 
 
 class Model:
@@ -39,7 +42,7 @@ class Model:
 
     def __init__(self, name: str, rules: Rules) -> None:
         self.name = name
-        self.limits = Limits(rules.max_reserve)
+        self.limits = Limits(rules.max_reserve, rules.reserve_share)
         self.schedule = Schedule(rules.idle_seconds)
         self.target: Target | None = None  # None until a look-up has been answered
         self.failure: CallFailed | None = None  # of the last look-up
@@ -73,11 +76,14 @@ class Catalog:
         rules: Rules,
         observer: Observer,
         kinds: Sequence[type[Backend]] = KINDS,
+        prefix: str = "",
     ) -> None:
         self._client = client
         self._rules = rules
         self._observer = observer
         self._kinds = kinds
+        self._prefix = prefix
+        self.pools: dict[str | None, Pool[Any]] = {}  # by id, which a model's aliases share
         self._models: LRUCache[str, Model] = LRUCache(MOST_MODELS)
         self._look_ups: set[asyncio.Task[None]] = set()
         self.backend = kinds[-1]()
@@ -90,7 +96,7 @@ class Catalog:
         await asyncio.gather(*self._look_ups, return_exceptions=True)
 
     def caller(self, credentials: Credentials) -> Caller:
-        return Caller(self._client, credentials, self._rules.lookup_seconds)
+        return Caller(self._client, credentials, self._rules.lookup_seconds, self._prefix)
 
     def model(self, name: str) -> Model:
         name = name[:LONGEST_NAME]
@@ -98,6 +104,12 @@ class Catalog:
         if model is None:
             model = self._models[name] = Model(name, self._rules)
         return model
+
+    def pool_of(self, model: Model) -> Pool[Any]:
+        if model.id not in self.pools:
+            ruling = None if self._rules.pool == "auto" else self._rules.pool == "shared"
+            self.pools[model.id] = Pool(ruling)
+        return self.pools[model.id]
 
     def known(self) -> list[Model]:
         """The models that the backend has, as opposed to names that clients made up."""
@@ -115,7 +127,14 @@ class Catalog:
         if before != model.announced:
             if before[0] and before[0] != model.announced[0]:
                 model.forget_counts()
+                model.schedule.arm()  # it was relaunched, perhaps with other slots
             self._observer.limits_changed(model, before)
+
+    async def identify(self, ask: Caller) -> Listing:
+        """Find out which server is there, and nothing more. Raises `CallFailed`."""
+        listing = await Listing.fetch(ask)
+        await self._identify(listing, ask, None)
+        return listing
 
     async def survey(self, listing: Listing, ask: Caller, wait: float | None) -> dict[str, Model]:
         """Look up every listed model, waiting `wait` seconds at most. Returns them by id."""
@@ -158,14 +177,17 @@ class Catalog:
                 model.target = replace(model.target, running=True)  # the count has loaded it
             else:
                 model.target = await self._find(model, ask, listing or await Listing.fetch(ask))
-            await self._read_limits(model.target, model.limits, ask)
+            await self._read_limits(model, model.target, ask)
         except CallFailed as failure:
             # A copy has no traceback, whose frames hold the request's credentials.
             model.failure = CallFailed(str(failure), failure.status, failure.timed_out)
             model.schedule.failed(time.monotonic())
         else:
             model.failure = None
-            model.schedule.answered(woken)
+            if ask.surveying:
+                model.schedule.resume()  # it has not asked all that a request needs
+            else:
+                model.schedule.answered(woken)
         finally:
             model.look_up = None
         self._observer.looked_up(model)
@@ -186,13 +208,16 @@ class Catalog:
             model.name = target.id
         if not target.running:
             model.limits.saw_stopped()
+            if ask.surveying:
+                model.schedule.arm()  # its next request loads it anew
         model.limits.saw_configured(target.configured, time.monotonic())
         if target.window:
             model.limits.saw_window(target.window, Source.MODEL_LIST, time.monotonic())
         return target
 
-    async def _read_limits(self, target: Target, limits: Limits, ask: Caller) -> None:
+    async def _read_limits(self, model: Model, target: Target, ask: Caller) -> None:
         """Each figure counts as it arrives, so that a slow or failing route holds up no other."""
+        limits = model.limits
 
         async def read_guard() -> None:
             limits.saw_fit(await self.backend.read_guard(target, ask), time.monotonic())
@@ -202,9 +227,15 @@ class Catalog:
             if window or (limits.window and limits.window.source is not Source.REFUSAL):
                 limits.saw_window(window, Source.PROPS, time.monotonic())
 
+        async def read_slots() -> None:
+            self.pool_of(model).saw_slots(await self.backend.read_slots(target, ask))
+
         questions = [read_guard()]
-        if target.running and not target.window:
+        would_keep_loaded = ask.surveying and self.backend.loads_when_asked
+        if target.running and not (target.window or would_keep_loaded):
             questions.append(read_window())
+        if target.running and model.schedule.is_armed and not ask.surveying:
+            questions.append(read_slots())
         for failure in await asyncio.gather(*questions, return_exceptions=True):
             if failure:
                 raise failure

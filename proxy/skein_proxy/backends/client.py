@@ -66,8 +66,11 @@ def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
 
 
 class BackendClient:
-    def __init__(self, url: str) -> None:
+    """With `others`, it moves to one of them whenever only that one accepts connections."""
+
+    def __init__(self, url: str, *others: str) -> None:
         self.url = url
+        self._urls = (url, *others)
         self.reachable: bool | None = None  # as of the last attempt
         self._pooled = _session(_Connector())
         self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
@@ -85,15 +88,15 @@ class BackendClient:
         decompress: bool = True,
     ) -> aiohttp.ClientResponse:
         """`target` starts with a slash, and goes as it is. The caller releases the response."""
-        url = URL(self.url + target, encoded=True)
-        session = self._pooled
+        base, session = self.url, self._pooled
+        untried = [url for url in self._urls if url != base]
         while True:
             _reused.set(False)
             began = time.monotonic()
             try:
                 response = await session.request(
                     method,
-                    url,
+                    URL(base + target, encoded=True),
                     headers=headers,
                     data=io.BytesIO(body) if len(body) > _WRITE_IN_PARTS else body or None,
                     allow_redirects=False,
@@ -103,9 +106,12 @@ class BackendClient:
                 if _reused.get() and _was_never_read(error, time.monotonic() - began):
                     session = self._fresh
                     continue
+                if untried and isinstance(error, aiohttp.ClientConnectorError):
+                    base = untried.pop(0)
+                    continue
                 self.reachable = False
                 raise Unreachable(_cause(error)) from None
-            self.reachable = True
+            self.url, self.reachable = base, True
             return response
 
     async def call(

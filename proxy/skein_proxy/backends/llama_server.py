@@ -1,5 +1,6 @@
 """llama.cpp's llama-server, with one model or as a router of several."""
 
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 from urllib.parse import quote
@@ -11,10 +12,25 @@ from skein_proxy.apis.base import Json, positive_int
 from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.caller import Answer, Caller, CallFailed, Limit
 from skein_proxy.backends.listing import Listed, Listing
-from skein_proxy.backends.protocol import Backend, ErrorReply, Refusal, Setback, Target, Tokenizer
+from skein_proxy.backends.protocol import (
+    Backend,
+    ErrorReply,
+    PoolFull,
+    Refusal,
+    Setback,
+    Target,
+    Tokenizer,
+)
+from skein_proxy.window.pool import Slots
 
+DEFAULT_URLS = ("http://127.0.0.1:8080", "http://127.0.0.1:9931")  # of older and newer builds
 OWNER = "llamacpp"
 OVERFLOW_TYPE = "exceed_context_size_error"
+POOL_FULL = "Context size has been exceeded."  # it has no type or code of its own
+
+_DEFAULT_SLOTS = 4
+# With `--tools` the first runs shell commands, and with `--ui-mcp-proxy` the second fetches URLs.
+_ACTS_ON_THE_MACHINE = re.compile(r"/(tools|cors-proxy)(?![\w.-])")
 
 # /tokenize takes a list that mixes texts with token ids, and hands the ids back unchecked. An id
 # that no vocabulary has thus keeps many texts apart in one call.
@@ -29,6 +45,7 @@ class Entry(Listed):
     window: Limit = Field(None, validation_alias=AliasPath("meta", "n_ctx"))
     file_size: Limit = Field(None, validation_alias=AliasPath("meta", "size"))
     status: object = Field(None, validation_alias=AliasPath("status", "value"))  # in a router
+    command: list[str] | None = Field(None, validation_alias=AliasPath("status", "args"))
 
     def as_target(self, running: bool) -> Target:
         return Target(self.id, running, self.window, version=self.file_size)
@@ -37,11 +54,22 @@ class Entry(Listed):
 class Props(Answer):
     window: Limit = Field(None, validation_alias=AliasPath("default_generation_settings", "n_ctx"))
     is_sleeping: bool = False
+    total_slots: Limit = None
 
 
 def overflow_fields(prompt_tokens: int, window: int) -> Json:
     """The figures of a refusal. Agents know them by these names, so our own error has them too."""
     return {"n_prompt_tokens": prompt_tokens, "n_ctx": window}
+
+
+def shares_pool(slots: int, command: Sequence[str]) -> bool:
+    """No field tells. The pool is shared by default, and not once a number of slots is given."""
+    flags = dict(zip(command, [*command[1:], ""], strict=False))
+    if flags.keys() & {"-kvu", "--kv-unified"}:
+        return slots > 1
+    if flags.keys() & {"-no-kvu", "--no-kv-unified"}:
+        return False
+    return slots == _DEFAULT_SLOTS and flags.get("-np", flags.get("--parallel", "-1")) == "-1"
 
 
 class LlamaServer(Backend):
@@ -54,12 +82,27 @@ class LlamaServer(Backend):
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
         return listing.owner == OWNER
 
+    @staticmethod
+    def is_for_this_machine(path: str) -> bool:
+        return bool(_ACTS_ON_THE_MACHINE.search(path))
+
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         return next((entry.as_target(running=True) for entry in listing.entries(Entry)), Target())
 
     async def read_window(self, target: Target, ask: Caller) -> int | None:
         props = await ask.get(self.props_path(target), Props)
         return props.window if props else None
+
+    async def read_slots(self, target: Target, ask: Caller) -> Slots | None:
+        props = await ask.get(self.props_path(target), Props)
+        if not (props and props.total_slots):
+            return None
+        command = await self.command_line(target, ask) if props.total_slots > 1 else []
+        return Slots(props.total_slots, shares_pool(props.total_slots, command))
+
+    async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
+        """The model's, where a router or a front end shows it."""
+        return []
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
         props = await ask.get(self.props_path(target), Props) if target.running else None
@@ -81,12 +124,17 @@ class LlamaServer(Backend):
     def read_setback(self, reply: ErrorReply) -> Setback | None:
         """The type alone decides: 400, 413 and 200 all carry overflows, and other things too."""
         if reply.error.get("type") != OVERFLOW_TYPE:
-            return None
+            return PoolFull() if reply.error.get("message") == POOL_FULL else None
         form = "server"
         if reply.status == 200:
             form = "after_loading" if reply.after_loading else "in_stream"
         window, tokens = reply.error.get("n_ctx"), reply.error.get("n_prompt_tokens")
         return Refusal(form, positive_int(window), positive_int(tokens))
+
+    async def put_caches_aside(self, target: Target, ask: Caller) -> None:
+        """The server saves idle prompts to RAM when a request starts, but only after it has tried
+        to restore that request's own, which then may not fit. A one-token request goes first."""
+        await ask.call("POST", "/completion", {"model": target.id, "prompt": [0], "n_predict": 1})
 
 
 class LlamaRouter(LlamaServer):
@@ -100,6 +148,10 @@ class LlamaRouter(LlamaServer):
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         entry = listing.find(name, Entry)
         return entry.as_target(entry.status in ("loaded", "sleeping")) if entry else Target()
+
+    async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
+        entry = (await Listing.fetch(ask)).find(target.id or "", Entry)
+        return entry.command or [] if entry else []
 
     def props_path(self, target: Target) -> str:
         return f"/props?model={quote(target.id or '', safe='')}&autoload=false"

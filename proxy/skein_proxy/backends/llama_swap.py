@@ -1,12 +1,13 @@
 """llama-swap: a front end that starts a llama-server for whichever model is asked for."""
 
 import re
+from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
 from pydantic import AliasPath, Field, OnErrorOmit
 
 from skein_proxy.apis.base import Json
-from skein_proxy.backends.caller import Answer, Caller
+from skein_proxy.backends.caller import Answer, Caller, Limit
 from skein_proxy.backends.listing import Listed, Listing
 from skein_proxy.backends.llama_server import LlamaServer, LlamaTokenizer
 from skein_proxy.backends.protocol import Target, Tokenizer
@@ -17,6 +18,8 @@ _PATH_SAFE = re.compile(r"[^\x00-\x1f\x7f\\]{1,256}")
 
 
 class Entry(Listed):
+    # Unlike a server's own, this is whatever was typed into the config.
+    configured: Limit = Field(None, validation_alias=AliasPath("meta", "n_ctx"))
     aliases: list[str] | None = Field(
         None, validation_alias=AliasPath("meta", "llamaswap", "aliases")
     )
@@ -25,6 +28,7 @@ class Entry(Listed):
 class _Process(Answer):
     model: str
     state: str
+    cmd: str = ""
 
 
 class Running(Answer):
@@ -49,15 +53,22 @@ class LlamaSwap(LlamaServer):
         return listing.owner == cls.name
 
     @staticmethod
-    def model_in_prefix(prefix: str) -> str | None:
-        return unquote(prefix.removeprefix(_UPSTREAM)) if prefix.startswith(_UPSTREAM) else None
+    def split_prefix(prefix: str) -> tuple[str, str] | None:
+        before, _, model = prefix.partition(_UPSTREAM)
+        return (before, unquote(model)) if model else None
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         entry = listing.find(name, Entry)
         if not (entry and fits_in_path(entry.id)):
             return Target()
         running = await ask.get("/running", Running)
-        return Target(entry.id, bool(running and running.has(entry.id)))
+        return Target(
+            entry.id, bool(running and running.has(entry.id)), configured=entry.configured
+        )
+
+    async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
+        running = await ask.get("/running", Running) or Running(running=[])
+        return next((each.cmd.split() for each in running.running if each.model == target.id), [])
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
         return target.running

@@ -14,6 +14,7 @@ from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
 from skein_proxy.window.guard import Guard
+from skein_proxy.window.pool import Slots
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,13 @@ class CannotLoad:
     requested_ctx: int | None
 
 
-Setback = Refusal | CannotLoad  # an error after which the request may be sent again
+@dataclass(frozen=True, slots=True)
+class PoolFull:
+    """Requests that each fit have together filled the memory that the slots share."""
+
+
+# An error after which the request may be sent again.
+Setback = Refusal | CannotLoad | PoolFull
 
 
 class Tokenizer(Protocol):
@@ -90,9 +97,14 @@ class Backend(ABC):
     async def recognises(cls, listing: Listing, ask: Caller) -> bool: ...
 
     @staticmethod
-    def model_in_prefix(prefix: str) -> str | None:
-        """The model that a generation's path names, which also takes it past the guard."""
+    def split_prefix(prefix: str) -> tuple[str, str] | None:
+        """For a prefix that names a model, what stands before that part, and the model."""
         return None
+
+    @staticmethod
+    def is_for_this_machine(path: str) -> bool:
+        """Whether a route acts on the server's machine, and so is not relayed for another."""
+        return False
 
     # Where its window is. None of these may load, swap or wake a model.
 
@@ -105,6 +117,10 @@ class Backend(ABC):
 
     async def read_guard(self, target: Target, ask: Caller) -> int | None:
         """The guard's limit, `max_safe_ctx`."""
+        return None
+
+    async def read_slots(self, target: Target, ask: Caller) -> Slots | None:
+        """For a running model. With None, its requests are not queued."""
         return None
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
@@ -131,6 +147,10 @@ class Backend(ABC):
     def is_loading_text(event: Json) -> bool:
         """Whether an event only tells that the model is being loaded, and so is no output."""
         return False
+
+    async def put_caches_aside(self, target: Target, ask: Caller) -> None:
+        """Empty a shared pool of idle prompts, in a way that lets them be restored."""
+        return
 
     async def shrink(self, target: Target, setback: CannotLoad, ask: Caller) -> bool:
         """Configure the model at a size that loads. Returns whether that was done."""

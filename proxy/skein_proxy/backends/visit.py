@@ -1,12 +1,18 @@
 """One request's dealings with its model: the look-ups that it causes, and what it teaches."""
 
 import asyncio
+import contextlib
 import time
+from typing import Any
 
+from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.catalog import Catalog
 from skein_proxy.backends.client import Credentials
 from skein_proxy.backends.protocol import Backend, CannotLoad, Refusal, Target, Tokenizer
 from skein_proxy.window.limits import Source
+from skein_proxy.window.pool import Pool
+
+_PUT_ASIDE_SECONDS = 60  # it may copy gigabytes
 
 
 class Visit:
@@ -22,6 +28,10 @@ class Visit:
     @property
     def backend(self) -> Backend:
         return self.catalog.backend
+
+    @property
+    def pool(self) -> Pool[Any]:
+        return self.catalog.pool_of(self.model)
 
     async def begin(self) -> None:
         """Look the model up, if that is due. Follow it with `end`."""
@@ -83,6 +93,12 @@ class Visit:
     def saw_guard_accept_more(self) -> None:
         self.limits.saw_guard_accept_more(time.monotonic())
         self.catalog.announce(self.model)
+
+    async def put_caches_aside(self) -> None:
+        """If it fails, the server only has more to read."""
+        ask = self.catalog.caller(self.credentials).anew(_PUT_ASIDE_SECONDS)
+        with contextlib.suppress(CallFailed):
+            await self.backend.put_caches_aside(self.model.target or Target(), ask)
 
     async def shrink(self, setback: CannotLoad) -> bool:
         """Whether the model is now configured at a size that the backend says will load."""

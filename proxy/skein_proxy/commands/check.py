@@ -22,6 +22,7 @@ from skein_proxy.logs import make_logger
 from skein_proxy.settings import Settings
 from skein_proxy.status.activity import Activity
 from skein_proxy.window.limits import Figure
+from skein_proxy.window.pool import Slots
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ async def run(settings: Settings, name: str | None, api_key: str | None) -> None
     services = app.make_services(settings, Activity(log))
     url = services.client.url
     try:
-        visit = await _survey(url, services.catalog, credentials, name)
+        visit = await _survey(url, services.catalogs.at(), credentials, name)
         async with app.running(settings, log) as port:
             await _Trial(services.client, visit).run(f"http://127.0.0.1:{port}")
     except (CallFailed, Unreachable) as cause:
@@ -130,6 +131,8 @@ class _Trial:
                 "drift: the model is running, but no route reports its window or max_safe_ctx"
             )
         _say(f"  ok  {_describe(model)}")
+        if slots := self._visit.pool.slots:
+            _say(f"  ok  {_describe_pool(slots, self._visit.pool.is_shared)}")
         return limits.values
 
     async def _expect_guard(self, text: str) -> None:
@@ -208,6 +211,20 @@ def _describe(model: Model) -> str:
         facts.append(f"look-up failed: {model.failure}")
     state = "running" if model.target and model.target.running else "not running"
     return f"{shown(model.id or model.name)}: {', '.join([state, *(facts or ['limits unknown'])])}"
+
+
+def _describe_pool(slots: Slots, is_shared: bool) -> str:
+    if slots.count == 1:
+        return "one slot, so no pool is shared"
+    if is_shared:
+        return (
+            f"{slots.count} slots, taken to share one pool: a request waits until it fits beside "
+            'the others. If each slot has its own memory, set pool = "separate"'
+        )
+    return (
+        f"{slots.count} slots, taken to be separate: no request waits. If they share one pool, "
+        'set pool = "shared"'
+    )
 
 
 def _say(line: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from skein_proxy.apis.base import Unreadable
-from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.protocol import Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.counter import Counter, Counts, EstimatingCounter, ExactCounter
@@ -47,10 +47,13 @@ class Fitter:
     @property
     def allowed_tokens(self) -> int:
         """What an untouched prompt may take: its own cap may ask for less than the reserve."""
-        limits, cap = self._visit.limits, self.original.prompt.output_cap
-        if limits.window is None:
-            return UNLIMITED
-        return limits.window.value - max(min(limits.reserve, cap or limits.reserve), 1)
+        window = self._visit.limits.window
+        return window.value - self.reply_room if window else UNLIMITED
+
+    @property
+    def reply_room(self) -> int:
+        reserve = self._visit.limits.reserve
+        return max(min(reserve, self.original.prompt.output_cap or reserve), 1)
 
     async def prepare(self) -> Attempt:
         """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is."""
@@ -100,20 +103,20 @@ class Fitter:
                 return attempt
         return CannotFit(Obstacle.REFUSED, size)
 
-    def release_body(self) -> None:
+    def accepted(self, attempt: Attempt) -> None:
         """There will be no more attempts. A reply may take minutes, so drop the parsed body."""
+        if self._over_guard(attempt):
+            self._visit.saw_guard_accept_more()
         self.request.release_document()
         self._counters.clear()
 
     def answered(self, attempt: Attempt, tokens: int | None) -> None:
         """Keep the backend's count of an attempt, so that the next turn need not be counted."""
         window = self._visit.limits.window
-        if self._over_guard(attempt):
-            self._visit.saw_guard_accept_more()
         if not (tokens and window and len(attempt.body) * 4 > window.value):
             return  # a small prompt's next turn is settled by its bytes
         if attempt.trim is None:
-            self._thread.original = Count(self._outline, tokens)
+            self._thread.original = Count(self.outline, tokens)
             return
         self._thread.trimmed = Count(Outline.of(attempt.prompt), tokens)
         if attempt.images and tokens > self.limit.tokens:  # they cost more than we allowed for
@@ -130,12 +133,27 @@ class Fitter:
             return False
         if self.estimating:
             return (await self.size()).tokens > allowed
-        verdict = judge(bounds.narrowed(self._outline, self._thread.original), allowed)
+        verdict = judge(bounds.narrowed(self.outline, self._thread.original), allowed)
         if verdict is not Verdict.COUNT_IT:
             return verdict is Verdict.OVER
-        counter, document = self._counter, await self.request.document()
-        tokens = await counter.count_prompt(document, document.messages, hurried=True)
-        return self._note_count(tokens + document.images() * self._thread.image_tokens) > allowed
+        return await self._count_original() > allowed
+
+    def most_tokens(self, attempt: Attempt) -> int:
+        """The size of an attempt, or an upper bound where it has not been counted."""
+        if attempt.report:
+            return attempt.report.after
+        return Bounds.by_bytes(attempt.body).narrowed(self.outline, self._thread.original).most
+
+    async def count(self, attempt: Attempt) -> int | None:
+        """The size of an attempt, counted if it can be. None if it is sure to be refused."""
+        try:
+            tokens = attempt.report.after if attempt.report else await self._count_original()
+        except CallFailed as failure:
+            return None if failure.status in KEY_REFUSED else self.most_tokens(attempt)
+        except Unreadable:
+            return self.most_tokens(attempt)
+        window = self._visit.limits.window
+        return None if window and tokens >= window.value else tokens
 
     async def cut(
         self, most: Size | None = None, squeezes: Sequence[Squeeze] = ()
@@ -197,9 +215,16 @@ class Fitter:
         if self.estimating or images or refused.trim or theirs > ours * _FAR_OFF:
             self._thread.correct(not self.estimating, ours, theirs, images)
 
+    async def _count_original(self) -> int:
+        if self._tokens is not None:
+            return self._tokens
+        counter, document = self._counter, await self.request.document()
+        tokens = await counter.count_prompt(document, document.messages, hurried=True)
+        return self._note_count(tokens + document.images() * self._thread.image_tokens)
+
     def _note_count(self, tokens: int) -> int:
         self._tokens = tokens
-        self._thread.original = Count(self._outline, tokens)
+        self._thread.original = Count(self.outline, tokens)
         return tokens
 
     def _over_guard(self, attempt: Attempt) -> bool:
@@ -215,17 +240,20 @@ class Fitter:
         return differs and attempt.trim.size.tokens < size.tokens
 
     @cached_property
-    def _outline(self) -> Outline:
+    def outline(self) -> Outline:
         return Outline.of(self.original.prompt)
 
     @property
     def _scope(self) -> int:
-        """What counts are filed under. A look-up in mid-request may find another tokenizer."""
-        return self._visit.model.tokenizer_id
+        """What counts are filed under, so that no client learns from another's.
+
+        It changes if a look-up in mid-request finds another tokenizer.
+        """
+        return hash((self._visit.model.tokenizer_id, *self._visit.credentials.items()))
 
     @property
     def _thread(self) -> Thread:
-        return self._threads.find(self._scope, self._outline)
+        return self._threads.find(self._scope, self.outline)
 
     @property
     def _counter(self) -> Counter:

@@ -6,6 +6,7 @@ An agent's next turn is its last one plus a little, so these bounds settle nearl
 """
 
 from array import array
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Self
 
@@ -16,6 +17,8 @@ from skein_proxy.apis.prompt import Prompt
 
 # What a chat template may add to a prompt, beyond the frames of its messages.
 TEMPLATE_ALLOWANCE = 512
+# From one turn to the next, clients move `cache_control` and reminders among the last messages.
+_LOOSE_MESSAGES = 4
 
 
 class Verdict(Enum):
@@ -38,6 +41,11 @@ class Outline(Struct, frozen=True, gc=False):
     @property
     def message_hashes(self) -> "array[int]":
         return self.hashes[2:]
+
+    def continues(self, earlier: Sequence[int]) -> bool:
+        """Whether this is the prompt with these hashes, or a later turn of its conversation."""
+        firm = max(len(earlier) - _LOOSE_MESSAGES, min(len(earlier), 2 + _LOOSE_MESSAGES))
+        return len(self.hashes) >= len(earlier) and self.hashes[2:firm] == earlier[2:firm]
 
     def bytes_beyond(self, other: "Outline") -> int:
         """The bytes in those parts that `other` does not have in the same place."""

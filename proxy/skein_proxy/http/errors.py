@@ -51,6 +51,10 @@ def body_over_limit(mib: int) -> Failure:
     return Failure(400, "body_over_limit", message)
 
 
+def json_over_limit(limit: str) -> Failure:
+    return Failure(400, "body_over_limit", f"skein-proxy accepts JSON of {limit}.")
+
+
 def bad_request(message: str) -> Failure:
     return Failure(400, "bad_request", message)
 

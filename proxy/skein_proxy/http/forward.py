@@ -3,12 +3,12 @@
 import msgspec
 from aiohttp import ClientError, hdrs, web
 
-from skein_proxy.apis.prompt import fields
 from skein_proxy.apis.usage import parse_object
 from skein_proxy.backends.catalog import HOLD_REQUEST_SECONDS, Catalog
 from skein_proxy.backends.client import Credentials, credentials_in
 from skein_proxy.backends.listing import Listing
 from skein_proxy.http import errors, headers, incoming
+from skein_proxy.http.cors import expose_ours
 from skein_proxy.http.record import Record
 from skein_proxy.http.relay import relay
 from skein_proxy.http.services import Services
@@ -18,21 +18,23 @@ async def forward(
     services: Services, request: web.BaseRequest, target: str, body: bytes, record: Record
 ) -> web.StreamResponse:
     """Relay it untouched, except that a model list gains the ceilings."""
-    is_model_list = request.method == "GET" and record.path in ("/v1/models", "/models")
+    prefix = incoming.model_list_prefix(request.method, record.path)
+    is_model_list = prefix is not None
     sent = headers.for_backend(request.headers)
-    if body and incoming.lacks_json_type(sent) and fields(body) is not None:
-        sent[hdrs.CONTENT_TYPE] = "application/json"
+    incoming.label_json(sent, body)
     async with await services.send(request.method, target, sent, body, is_model_list) as reply:
         passed = headers.for_client(reply.headers)
         passed[headers.REQUEST_ID] = record.id
-        if not is_model_list:
+        expose_ours(passed)
+        if prefix is None:
             return await relay(request, reply, passed)
         try:
             body = await reply.read()
         except ClientError:
             raise errors.broken_reply() from None
     if reply.status == 200:
-        body = await _with_ceilings(body, services.catalog, credentials_in(request.headers))
+        catalog = services.catalogs.at(prefix)
+        body = await _with_ceilings(body, catalog, credentials_in(request.headers))
     passed.pop(hdrs.CONTENT_LENGTH, None)
     return web.Response(status=reply.status, body=body, headers=headers.without_coding(passed))
 

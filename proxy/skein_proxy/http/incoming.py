@@ -8,26 +8,37 @@ from multidict import CIMultiDict
 
 from skein_proxy.apis import BY_PATH
 from skein_proxy.apis.base import Api
-from skein_proxy.backends import model_in_prefix
+from skein_proxy.apis.limits import MOST_VALUES, has_too_many_values
+from skein_proxy.apis.prompt import Prompt, is_object, read_prompt
+from skein_proxy.backends import split_prefix
 from skein_proxy.http import errors
 
-_PREFIXED = re.compile(f"(.+?)({'|'.join(map(re.escape, BY_PATH))})")
+_LONGEST_PREFIX = 1024
+_GENERATION = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)({'|'.join(map(re.escape, BY_PATH))})")
+_MODEL_LIST = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)(?:/v1)?/models")
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
     api: Api
+    prefix: str = ""  # where the backend's own routes are, as the client's URL has it
     model: str | None = None  # named in the path, which also takes the request past the guard
 
 
 def generation_route(method: str, path: str) -> Route | None:
-    if method != "POST":
+    match = _GENERATION.fullmatch(path) if method == "POST" else None
+    if match is None:
         return None
-    if path in BY_PATH:
-        return Route(BY_PATH[path])
-    match = _PREFIXED.fullmatch(path)
-    model = match and model_in_prefix(match[1])
-    return Route(BY_PATH[match[2]], model) if match and model else None
+    return Route(BY_PATH[match[2]], *split_prefix(match[1])) if match[1] else Route(BY_PATH[path])
+
+
+def model_list_prefix(method: str, path: str) -> str | None:
+    """None for a request that is not for the backend's list of models."""
+    match = _MODEL_LIST.fullmatch(path) if method == "GET" else None
+    # A server's own `/api/.../models` is another list, and one model's list is not the backend's.
+    if match is None or f"{match[1]}/".startswith("/api/") or split_prefix(match[1])[1]:
+        return None
+    return match[1] if not match[1] or path.endswith("/v1/models") else None
 
 
 def target_of(request: web.BaseRequest) -> str:
@@ -68,6 +79,26 @@ async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
     return b"".join(chunks)
 
 
+def prompt_in(body: bytes) -> Prompt | None:
+    """None for a body that is not a request we understand. One past a limit is refused."""
+    if has_too_many_values(body):
+        raise errors.json_over_limit(f"up to {MOST_VALUES:,} values")
+    try:
+        return read_prompt(body)
+    except ValueError:
+        return None
+    except RecursionError:
+        raise errors.json_over_limit("up to 900 levels of nesting") from None
+
+
+def label_json(headers: CIMultiDict[str], body: bytes) -> None:
+    """`curl -d` labels JSON as a form. A front end would then miss the model, or skip its guard.
+
+    A browser's label stays: any page may post a form, but needs the backend's leave to post JSON.
+    """
+    if lacks_json_type(headers) and hdrs.ORIGIN not in headers and is_object(body):
+        headers[hdrs.CONTENT_TYPE] = "application/json"
+
+
 def lacks_json_type(headers: CIMultiDict[str]) -> bool:
-    """`curl -d` labels JSON as a form. A front end would then miss the model, or skip its guard."""
-    return "json" not in headers.get(hdrs.CONTENT_TYPE, "").lower()
+    return "json" not in headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].lower()

@@ -26,9 +26,13 @@ class Record(Struct, gc=False):
     ceiling: int | None = None  # as of its end
     failure: str | None = None
     began: float = 0.0  # when its body had arrived
-    added: float = 0.0  # seconds from its arrival to its last send
+    waited: float = 0.0  # seconds in the pool's queue
+    added: float = 0.0  # the other seconds from its arrival to its last send
 
-    def sending(self, report: Report | None) -> None:
+    def sending(self) -> None:
         self.sends += 1
-        self.report = report
-        self.added = time.monotonic() - self.began
+        self.added = time.monotonic() - self.began - self.waited
+
+    def fail(self, status: int, code: str) -> None:
+        """In a stream that has begun, `status` is for the log and the metrics alone."""
+        self.status, self.failure = status, code

@@ -1,10 +1,12 @@
 """Reading the backend's answer to one send, far enough to tell an error from output."""
 
 import asyncio
+from functools import cached_property
 
 from aiohttp import ClientError, ClientResponse, hdrs
 
 from skein_proxy.apis.base import Json
+from skein_proxy.apis.usage import parse_object
 from skein_proxy.backends.protocol import ErrorReply
 from skein_proxy.http import events
 from skein_proxy.http.events import Aligner, Sign
@@ -35,6 +37,11 @@ class Reply:
         self.aligner = Aligner()
         self.was_cut_off = False  # the connection broke
         self._saw_loading = False
+
+    @cached_property
+    def parsed(self) -> Json:
+        """A whole reply's body."""
+        return parse_object(self.body)
 
     async def read_opening(self, outlet: Outlet) -> None:
         """Raises `ClientError` if a whole reply breaks off."""

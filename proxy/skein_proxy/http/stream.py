@@ -5,61 +5,69 @@ from collections import deque
 from skein_proxy.apis import usage
 from skein_proxy.apis.base import Api, Json
 from skein_proxy.http import errors, events
+from skein_proxy.http.ending import Endings
 from skein_proxy.http.outlet import Outlet
 from skein_proxy.http.relay import break_off
 from skein_proxy.http.reply import Reply
+from skein_proxy.http.turn import Turn
 
 
 class Stream:
-    """`removed` tokens are added to the usage. `verbatim` adds nothing to a backend's own error."""
+    """`removed` tokens are added to the usage. Without `endings`, it all goes as it came."""
 
     def __init__(
-        self, reply: Reply, outlet: Outlet, api: Api, removed: int, verbatim: bool
+        self, reply: Reply, outlet: Outlet, api: Api, removed: int, endings: Endings | None
     ) -> None:
         self._reply = reply
         self._outlet = outlet
         self._api = api
         self._removed = removed
-        self._verbatim = verbatim
+        self._endings = endings
         self._last: deque[bytes] = deque(maxlen=3)
+        self.error: Json | None = None  # the backend's own, if the stream ended in one
 
     @property
     def is_complete(self) -> bool:
-        return bool(self._api.last_event.search(b"".join(self._last)))
+        return not self.error and bool(self._api.last_event.search(b"".join(self._last)))
 
     def ends(self) -> list[Json]:
         """The first and the last events, which hold the usage."""
         return usage.objects_in_events(self._reply.body + b"".join(self._last))
 
-    async def pass_on(self) -> bool:
-        """Returns False if the backend broke off unexplained."""
+    async def pass_on(self, turn: Turn) -> None:
         whole = self._reply.body
         while True:
+            turn.written += whole.count(b"data:")  # an event is about a token
             await self._write(whole)
             chunk = await self._reply.read_chunk()
             if not chunk:
-                return await self._end(bytes(self._reply.aligner.rest))
+                break
             whole = self._reply.aligner.feed(chunk)
+        await self._end(bytes(self._reply.aligner.rest))
 
     async def _write(self, whole: bytes) -> None:
         assert self._outlet.stream is not None
         if whole:
             self._last.append(whole)
-            await self._outlet.stream.write(usage.restate_events(self._api, whole, self._removed))
+            if self._endings and b'"usage"' in whole:
+                marked = self._endings.mark_events(whole)
+                whole = usage.restate_events(self._api, marked, self._removed)
+            await self._outlet.stream.write(whole)
 
-    async def _end(self, rest: bytes) -> bool:
+    async def _end(self, rest: bytes) -> None:
         """A stream that stops short of its last event gets an error event, which clients notice."""
         ending, bare = b"".join(self._last) + rest, events.read_error(rest)
-        explained = self._api.last_event.search(ending) or events.ERROR_EVENT.search(ending)
-        if explained or (bare and self._verbatim):
+        failed = events.ERROR_EVENT.search(ending)
+        sign = events.classify(events.split(ending[failed.start() :])[0]) if failed else bare
+        self.error = sign if sign and isinstance(sign, dict) else None
+        if failed or self._api.last_event.search(ending) or (bare and not self._endings):
             await self._write(rest)
-            return True
+            return
         if bare:
             await self._write(rest + b"\n\n")
         await self._outlet.end_with_error(as_error(bare) if bare else errors.broken_reply().error)
         if self._reply.was_cut_off:
             break_off(self._outlet.request)
-        return bool(bare)
 
 
 def as_error(fields: Json) -> Json:

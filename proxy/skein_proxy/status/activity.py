@@ -46,6 +46,8 @@ class Activity:
         if model:
             metrics.added.observe(record.added)
             self.recent.append(record)
+        if record.waited:
+            metrics.waited.observe(record.waited)
         for setback in record.setbacks:
             if isinstance(setback, Refusal):
                 metrics.overflows.labels(setback.form).inc()
@@ -78,6 +80,8 @@ class Activity:
                 self._log.info("trimmed", model=name, **counts, id=record.id)
         if record.sends > 1:
             line["sends"] = record.sends
+        if record.waited:
+            line["waited_ms"] = round(record.waited * 1000)
         if record.failure:
             self._log.warning("request", **line, error=record.failure, id=record.id)
         else:

@@ -4,13 +4,14 @@ import msgspec
 
 from skein_proxy.apis import BY_PATH, CHAT, MESSAGES, RESPONSES
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable
-from skein_proxy.apis.prompt import Prompt, peek
-from skein_proxy.backends.caller import CallFailed
+from skein_proxy.apis.prompt import Prompt
+from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.client import Credentials
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors
+from skein_proxy.http.incoming import prompt_in
 from skein_proxy.http.services import Services
 from skein_proxy.trim.report import CannotFit, Fate
 from skein_proxy.trim.size import UNLIMITED
@@ -33,10 +34,10 @@ async def explain(
     if api_name and api_name not in _APIS:
         raise errors.bad_request(f"api must be one of {', '.join(_APIS)}.")
     try:
-        if (prompt := peek(body)) is None:
+        if (prompt := prompt_in(body)) is None:
             raise Unreadable
         api = _APIS[api_name] if api_name else _api_of(prompt)
-        visit = Visit(services.catalog, prompt.model, credentials)
+        visit = Visit(services.catalogs.main, prompt.model, credentials)
         await visit.refresh()
         request = Request(api, Attempt(body, prompt), visit.backend.guard, services.slims_tools)
         document = await request.document()
@@ -95,13 +96,17 @@ async def _outcome(fitter: Fitter, awake: bool) -> Attempt | CannotFit:
 
 async def _is_awake(visit: Visit) -> bool:
     """Counting would load or wake a model that is not, and no prompt is about to."""
-    target, ask = visit.model.target, visit.catalog.caller(visit.credentials)
+    target, failure = visit.model.target, visit.model.failure
     try:
-        return bool(
-            target and not visit.model.failure and await visit.backend.is_awake(target, ask)
+        if target and not failure:
+            return await visit.backend.is_awake(target, visit.catalog.caller(visit.credentials))
+    except CallFailed as error:
+        failure = error
+    if failure and failure.status in KEY_REFUSED:
+        raise errors.Failure(
+            failure.status, "key_refused", f"The backend refused the key: {failure}."
         )
-    except CallFailed:
-        return False
+    return False
 
 
 def _api_of(prompt: Prompt) -> ConversationApi:

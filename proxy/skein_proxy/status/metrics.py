@@ -15,6 +15,7 @@ from prometheus_client import (
 
 from skein_proxy.backends.catalog import Model
 
+_WAITED_SECONDS = (0.1, 1, 5, 30, 120, 600)
 _ADDED_SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
 
 
@@ -32,7 +33,7 @@ class Metrics:
         self.tokens_removed = counter("tokens_removed", "Tokens that trims removed.")
         self.retries = counter("retries", "Sends after a request's first.")
         self.failures = counter(
-            "failures", "Requests that ended in an error of the proxy's own.", "code"
+            "failures", "Requests that ended in our own error, or in mid-stream.", "code"
         )
         self.look_ups = counter("lookups", "Look-ups of a model's limits.", "outcome")
         self.added = Histogram(
@@ -41,12 +42,21 @@ class Metrics:
             buckets=_ADDED_SECONDS,
             registry=registry,
         )
+        self.waited = Histogram(
+            "skein_proxy_waited_seconds",
+            "Time in the queue for a shared pool, of the requests that had to wait.",
+            buckets=_WAITED_SECONDS,
+            registry=registry,
+        )
         tasks = Gauge(
             "skein_proxy_tasks",
             "Open client connections and look-ups, as asyncio tasks.",
             registry=registry,
         )
         tasks.set_function(lambda: len(asyncio.all_tasks()))
+        self._open = Gauge(
+            "skein_proxy_generations", "Open generation requests.", ["state"], registry=registry
+        )
         self._ceiling = Gauge(
             "skein_proxy_ceiling_tokens",
             "The advertised ceiling.",
@@ -54,7 +64,9 @@ class Metrics:
             registry=registry,
         )
 
-    def render(self, models: Iterable[Model]) -> bytes:
+    def render(self, models: Iterable[Model], waiting: int = 0, running: int = 0) -> bytes:
+        self._open.labels("waiting").set(waiting)
+        self._open.labels("running").set(running)
         self._ceiling.clear()
         for model in models:
             if model.id and (ceiling := model.limits.ceiling):

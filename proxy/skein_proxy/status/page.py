@@ -104,7 +104,7 @@ def _chart(recent: Sequence[Record]) -> str:
         x, (sent, whole) = _LEFT + number * width, _sizes(outcome)
         bar = f'x="{x + width * 0.1:.1f}" width="{width * 0.8:.1f}"'
         shapes.append(
-            f"<g><title>{escape(f'{outcome.model and outcome.model.name}: {outcome.status}, {outcome.report or sent}')}</title>"
+            f"<g><title>{escape(f'{outcome.model and outcome.model.name}: {outcome.failure or outcome.status}, {outcome.report or sent}')}</title>"
         )
         shapes.append(f'<rect class="sent" {bar} y="{y(sent)}" height="{y(0) - y(sent):.1f}"/>')
         if whole > sent:

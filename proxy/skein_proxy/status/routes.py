@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import msgspec
 from aiohttp import web
@@ -11,8 +12,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from skein_proxy import __version__
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.catalog import Model
-from skein_proxy.backends.client import credentials_in
+from skein_proxy.backends.catalog import Catalog, Model
+from skein_proxy.backends.client import Credentials, credentials_in
 from skein_proxy.backends.listing import Listing
 from skein_proxy.http import errors
 from skein_proxy.http.errors import Failure
@@ -33,7 +34,7 @@ def is_ours(path: str) -> bool:
 class Status:
     def __init__(self, services: Services, activity: Activity) -> None:
         self._services = services
-        self._catalog = services.catalog
+        self._catalogs = services.catalogs
         self._activity = activity
         self._routes: dict[str, tuple[str, _Handler]] = {
             "": ("GET", self._page),
@@ -63,7 +64,7 @@ class Status:
         return _json({"backend": self._backend(), "models": self._models()})
 
     async def _metrics(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        text = self._activity.metrics.render(self._catalog.known())
+        text = self._activity.metrics.render(self._catalogs.known(), *self._catalogs.queued())
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _page(self, request: web.BaseRequest, body: bytes) -> web.Response:
@@ -72,15 +73,11 @@ class Status:
         return web.Response(text=html, content_type="text/html", headers=headers)
 
     async def _refresh(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        ask = self._catalog.caller(credentials_in(request.headers))
         before = {row["model"]: row for row in self._models()}
-        try:
-            listing = await Listing.fetch(ask)
-        except CallFailed as cause:
-            raise errors.unreachable(self._services.client.url, cause) from None
-        listed = (await self._catalog.survey(listing, ask, None)).values()
-        for alias in [model for model in self._catalog.known() if model not in listed]:
-            await asyncio.wait([self._catalog.look_up(alias, ask)])
+        for catalog in [catalog for catalog in self._catalogs if catalog.known()] or [
+            self._catalogs.at()
+        ]:
+            await self._survey(catalog, credentials_in(request.headers))
         rows = self._models()
         changed = [
             {"model": row["model"], "figure": figure, "from": old, "to": row[figure]}
@@ -90,6 +87,17 @@ class Status:
         ]
         return _json({"changed": changed, "models": rows})
 
+    async def _survey(self, catalog: Catalog, credentials: Credentials) -> None:
+        ask = replace(catalog.caller(credentials), surveying=True)
+        try:
+            listed = (await catalog.survey(await Listing.fetch(ask), ask, None)).values()
+        except CallFailed as cause:
+            raise errors.unreachable(self._services.client.url, cause) from None
+        for model in catalog.known():
+            model.schedule.arm()  # what only a request may ask is asked by the next one
+            if model not in listed:
+                await asyncio.wait([catalog.look_up(model, ask)])
+
     async def _explain(self, request: web.BaseRequest, body: bytes) -> web.Response:
         return _json(
             await explain(
@@ -98,14 +106,15 @@ class Status:
         )
 
     def _backend(self) -> Json:
+        catalog = self._catalogs.main
         return {
             "url": self._services.client.url,
-            "kind": self._catalog.backend.name if self._catalog.is_identified else None,
+            "kind": catalog.backend.name if catalog.is_identified else None,
             "reachable": self._services.client.reachable,
         }
 
     def _models(self) -> list[Json]:
-        return sorted(map(_row, self._catalog.known()), key=lambda row: str(row["model"]))
+        return sorted(map(_row, self._catalogs.known()), key=lambda row: str(row["model"]))
 
 
 def _row(model: Model) -> Json:

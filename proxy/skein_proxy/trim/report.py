@@ -106,7 +106,8 @@ class Trim(Struct, frozen=True):
 class Report(Struct, frozen=True):
     """One trim, for the header, the log, the metrics and the page.
 
-    `before` and `after` are tokens, `slimmed` is tools, and the others are messages.
+    `before` and `after` are tokens, `slimmed` is tools, `repaired` is calls that had been cut off,
+    and the others are messages.
     """
 
     before: int
@@ -116,6 +117,7 @@ class Report(Struct, frozen=True):
     shortened: int
     recalled: int = 0
     slimmed: int = 0
+    repaired: int = 0
 
     @classmethod
     def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":

@@ -27,7 +27,8 @@ class Ceiling(Figure):
 class Limits:
     """Takes evidence through the `saw_*` methods, and keeps `ceiling` in step."""
 
-    def __init__(self, max_reserve: int) -> None:
+    def __init__(self, max_reserve: int, reserve_share: float = 1 / 8) -> None:
+        self._reserve_share = reserve_share
         self._max_reserve = max_reserve
         self.window: Figure | None = None
         self.guard: Figure | None = None  # max_safe_ctx
@@ -86,7 +87,9 @@ class Limits:
 
     def _update(self) -> None:
         window, guard, configured = self.window, self.guard, self._configured
-        self.reserve = min(window.value // 8, self._max_reserve) if window else 0
+        self.reserve = (
+            min(int(window.value * self._reserve_share), self._max_reserve) if window else 0
+        )
         known = []
         if guard:
             known.append(Ceiling(guard.value, guard.source, guard.seen_at, True))

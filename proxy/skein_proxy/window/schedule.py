@@ -16,6 +16,10 @@ class Schedule:
     def arm(self) -> None:
         self._before = self._after = True
 
+    @property
+    def is_armed(self) -> bool:
+        return self._before or self._after
+
     def request_began(self, now: float) -> bool:
         """Returns whether it ends an idle gap, in which the backend may have been relaunched."""
         since = self._quiet_since

@@ -1,0 +1,116 @@
+"""Passing on the reply that the client is to get, and learning from it."""
+
+from aiohttp import web
+
+from skein_proxy.apis import usage
+from skein_proxy.apis.base import Api
+from skein_proxy.backends.caller import KEY_REFUSED
+from skein_proxy.backends.protocol import ErrorReply, PoolFull
+from skein_proxy.backends.visit import Visit
+from skein_proxy.http import errors, headers
+from skein_proxy.http.ending import Ending, Endings
+from skein_proxy.http.outlet import Outlet
+from skein_proxy.http.record import Record
+from skein_proxy.http.relay import relay
+from skein_proxy.http.reply import Reply
+from skein_proxy.http.stream import Stream, as_error
+from skein_proxy.http.turn import Turn
+
+
+class Delivery:
+    """`restate` adds a trim's tokens back to the usage. `verbatim` changes nothing in a reply."""
+
+    def __init__(
+        self,
+        api: Api,
+        visit: Visit,
+        outlet: Outlet,
+        record: Record,
+        endings: Endings,
+        *,
+        restate: bool,
+        verbatim: bool,
+    ) -> None:
+        self._api = api
+        self._visit = visit
+        self._outlet = outlet
+        self._record = record
+        self._endings = endings
+        self._restate = restate
+        self._verbatim = verbatim
+        self.ending: Ending | None = None  # set if the model's reply reached the client
+
+    async def pass_on(self, reply: Reply, turn: Turn) -> web.StreamResponse:
+        if reply.status != 200 or (self._outlet.stream is not None and not reply.is_stream):
+            return await self._pass_error(reply)
+        await self._look_up_for_header(reply)
+        if reply.is_stream:
+            return await self._pass_stream(reply, turn)
+        passed = self._outlet.headers(reply.headers)
+        if not reply.is_whole:
+            return await relay(self._outlet.request, reply.response, passed)
+        self._ended(self._endings.read([reply.parsed]))
+        body = reply.body if self._verbatim else self._endings.mark_body(reply.body)
+        if self._removed:
+            body = usage.restate_body(self._api, body, self._removed)
+        return web.Response(body=body, headers=passed)
+
+    async def _pass_error(self, reply: Reply) -> web.StreamResponse:
+        if reply.status in KEY_REFUSED:
+            self._record.report = None  # a client that the backend refuses gets no counts
+        if self._outlet.stream is None:
+            passed = self._outlet.headers(reply.headers)
+            return web.Response(status=reply.status, body=reply.body, headers=passed)
+        self._record.fail(max(reply.status, 400), "backend_error")
+        said = reply.error and reply.error.error
+        error = as_error(said or {"error": f"The backend answered {reply.status}."})
+        return await self._outlet.end_with_error(error)
+
+    async def _pass_stream(self, reply: Reply, turn: Turn) -> web.StreamResponse:
+        record = self._record
+        response = await self._outlet.begin_stream(reply.headers)
+        if record.report and response.headers.get(headers.TRIMMED) != str(record.report):
+            await response.write(f": {headers.TRIMMED}: {record.report}\n\n".encode())
+        endings = None if self._verbatim else self._endings
+        stream = Stream(reply, self._outlet, self._api, self._removed, endings)
+        try:
+            await stream.pass_on(turn)
+        finally:
+            # Some clients hang up at the last event, before the backend has closed its reply.
+            if stream.is_complete:
+                record.status = response.status
+                self._ended(self._endings.read(stream.ends()))
+        if stream.error:
+            self._failed_in_stream(ErrorReply(stream.error, reply.status, reply.headers))
+        elif not stream.is_complete:
+            broken = errors.broken_reply()
+            record.fail(broken.status, broken.code)
+            self._visit.catalog.lost_backend()
+        return response
+
+    async def _look_up_for_header(self, reply: Reply) -> None:
+        """The model is running now, so this may be the first chance to learn its window."""
+        ceiling = self._visit.limits.ceiling
+        # Behind a front end a look-up may queue until a stream ends, so ask only if need be.
+        can_wait = ceiling and ceiling.verified and not reply.is_whole
+        if not can_wait and self._visit.look_again():
+            await self._visit.hold()
+
+    def _ended(self, ending: Ending) -> None:
+        self.ending = ending
+        self._record.tokens = ending.prompt_tokens
+        self._visit.look_again()
+        if ending.doubts_window:
+            self._visit.model.schedule.arm()
+
+    def _failed_in_stream(self, error: ErrorReply) -> None:
+        if isinstance(self._visit.backend.read_setback(error), PoolFull):
+            self._visit.pool.saw_overflow()
+            self._record.fail(500, "pool_full")
+        else:
+            self._record.fail(500, "backend_error")
+
+    @property
+    def _removed(self) -> int:
+        """The tokens to add to the usage, so that the agent sees its true size and can compact."""
+        return self._record.report.removed if self._record.report and self._restate else 0

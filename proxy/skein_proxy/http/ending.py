@@ -1,0 +1,62 @@
+"""How a reply ended: its counts, and whether it was cut off."""
+
+import msgspec
+from msgspec import Struct
+
+from skein_proxy.apis import usage
+from skein_proxy.apis.base import Api, Json
+from skein_proxy.backends.visit import Visit
+from skein_proxy.http import events
+
+ALMOST_EMPTY = 128  # tokens in a reply that an unknown window cut short
+
+
+class Ending(Struct, frozen=True, gc=False):
+    prompt_tokens: int | None
+    at_cap: bool  # the client's own
+    at_windows_end: bool  # and short of the cap
+    doubts_window: bool  # it shows a window other than the one that we know
+
+
+class Endings:
+    """Reads the replies to one request, whose own output cap is `cap`."""
+
+    def __init__(self, api: Api, visit: Visit, cap: int | None) -> None:
+        self._api = api
+        self._visit = visit
+        self._cap = cap
+
+    def read(self, objects: list[Json]) -> Ending:
+        """From a whole reply, or the first and last events of a stream.
+
+        Not every API says that a reply was cut off, so the counts decide.
+        """
+        used, window = usage.read(self._api, objects), self._visit.limits.values[0]
+        if used.prompt is None and objects:
+            used = self._visit.backend.read_usage(objects[-1])
+        read, written = used.prompt or 0, used.reply or 0
+        at_cap = bool(self._cap and written >= self._cap)
+        at_end = bool(window and read < window <= read + written and not at_cap)
+        stopped_early = 0 < written < ALMOST_EMPTY and not at_cap
+        stopped_early = stopped_early and any(map(self._api.stopped_at_length, objects))
+        return Ending(used.prompt, at_cap, at_end, stopped_early or bool(window and read >= window))
+
+    def mark_body(self, body: bytes) -> bytes:
+        """A reply that was cut off says so, even where the backend called it complete."""
+        marked = self._marked(usage.parse_object(body)) if self._api.may_hide_cut else None
+        return msgspec.json.encode(marked) if marked else body
+
+    def mark_events(self, whole: bytes) -> bytes:
+        if not (self._api.may_hide_cut and self._api.last_event.search(whole)):
+            return whole
+        return b"".join(map(self._mark_event, events.split(whole)))
+
+    def _mark_event(self, event: bytes) -> bytes:
+        marked = next(filter(None, map(self._marked, usage.objects_in_events(event))), None)
+        if not (marked and isinstance(marked.get("type"), str)):
+            return event
+        return b"event: %b\ndata: %b\n\n" % (marked["type"].encode(), msgspec.json.encode(marked))
+
+    def _marked(self, reply: Json) -> Json | None:
+        ending = self.read([reply])
+        return self._api.as_cut_off(reply) if ending.at_cap or ending.at_windows_end else None

@@ -1,0 +1,104 @@
+"""One send's turn in its model's pool: waiting for it, and keeping the caches of the others."""
+
+import asyncio
+import contextlib
+import time
+from types import TracebackType
+from typing import Self
+
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.fitter import Fitter
+from skein_proxy.fit.judge import Bounds
+from skein_proxy.fit.request import Attempt
+from skein_proxy.http.outlet import Outlet
+from skein_proxy.http.record import Record
+
+KEEP_ALIVE_SECONDS = 5
+_WORTH_A_CACHE = 1024  # bytes of a request
+
+
+class Turn:
+    """Holds a place in the pool for as long as it is entered, however that ends.
+
+    It starts with an upper bound for its prompt, and is counted only if a request would otherwise
+    have to wait. `fitter` is None for a prompt that we cannot count. `alone` takes the whole pool.
+    """
+
+    def __init__(self, visit: Visit, attempt: Attempt, fitter: Fitter | None, alone: bool) -> None:
+        self._visit = visit
+        self._attempt = attempt
+        self._fitter = fitter
+        self._alone = alone
+        self._pool = visit.pool
+        self._admitted = asyncio.Event()
+        self._is_counted = False
+        self._tokens = Bounds.by_bytes(attempt.body).most
+        self._room = min(visit.limits.reserve, attempt.prompt.output_cap or visit.limits.reserve)
+        if fitter and self._pool.is_shared:
+            self._tokens, self._room = fitter.most_tokens(attempt), fitter.reply_room
+        self.written = 0  # tokens of the reply so far
+
+    @property
+    def size(self) -> int:
+        window = self._window or 0
+        return window if self._alone else min(self._tokens + max(self._room, self.written), window)
+
+    def __enter__(self) -> Self:
+        self._pool.join(self, first=self._alone)
+        self._admit()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self._pool.leave(self)
+        self._admit()
+
+    async def wait(self, outlet: Outlet, record: Record) -> None:
+        """Return once the request may be sent."""
+        if not self._admitted.is_set():
+            began = time.monotonic()
+            try:
+                if not await self._count():
+                    return  # it will be refused, and so takes nothing from the pool
+                await asyncio.gather(*(other._count() for other in self._pool.running))
+                self._admit()
+                await self._keep_alive_until_admitted(outlet)
+            finally:
+                record.waited += time.monotonic() - began
+        if self._fitter and self._pool.is_shared:
+            await self._keep_other_caches(self._fitter)
+
+    async def _count(self) -> bool:
+        """Replace the bound with a count. Returns False if that shows a refusal to be certain."""
+        if self._fitter and not self._is_counted:
+            tokens = await self._fitter.count(self._attempt)
+            if tokens is None:
+                return False
+            self._tokens, self._is_counted = tokens, True
+        return True
+
+    async def _keep_alive_until_admitted(self, outlet: Outlet) -> None:
+        while not self._admitted.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._admitted.wait(), KEEP_ALIVE_SECONDS)
+            if self._attempt.prompt.is_stream and not self._admitted.is_set():
+                await outlet.keep_alive()
+
+    async def _keep_other_caches(self, fitter: Fitter) -> None:
+        """Where the pool last held another conversation, have the server put that one aside."""
+        outline, last = fitter.outline, self._pool.last_sent
+        self._pool.last_sent = outline.hashes
+        if last and not outline.continues(last) and len(self._attempt.body) > _WORTH_A_CACHE:
+            await self._visit.put_caches_aside()
+
+    def _admit(self) -> None:
+        for turn in self._pool.admit(self._window):
+            turn._admitted.set()
+
+    @property
+    def _window(self) -> int | None:
+        return self._visit.limits.values[0]
