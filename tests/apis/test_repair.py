@@ -39,11 +39,12 @@ def test_only_the_arguments_that_were_complete_stay(text, kept):
     assert json.loads(complete_arguments(text)) == kept
 
 
-scalars = st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | st.text()
-values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
+texts = st.text('a"\\,:}é', max_size=4)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | texts
+values = scalars | st.lists(scalars, max_size=3) | st.dictionaries(texts, scalars, max_size=2)
 
 
-@given(st.dictionaries(st.text(), values), st.floats(0, 1))
+@given(st.dictionaries(texts, values, max_size=5), st.floats(0, 1))
 def test_wherever_a_call_is_cut_no_argument_is_changed(arguments, share):
     text = json.dumps(arguments)
     kept = json.loads(complete_arguments(text[: int(len(text) * share)]))

@@ -5,10 +5,9 @@ import json
 
 import pytest
 
-from scripts import llama
 from tests.support.client import PATHS, Client, until
 from tests.support.conversations import prose, request, step, tool_loop, user
-from tests.support.doubles import Front, answering, once
+from tests.support.doubles import answering, once
 from tests.support.servers import start_tiny
 
 CHAT = PATHS["chat"]

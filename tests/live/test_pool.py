@@ -6,7 +6,7 @@ import pytest
 
 from scripts import llama
 from tests.support.client import PATHS, Client, run_command, until
-from tests.support.conversations import prose, request, steps, user
+from tests.support.conversations import opening, prose, request, steps, user
 from tests.support.doubles import Front
 from tests.support.servers import start_tiny
 
@@ -22,8 +22,9 @@ def history(agent, turns, words):
     return [user(f"Task {agent}."), *steps(range(100 * agent, 100 * agent + turns), words)]
 
 
-def tokens_read(reply):
-    return reply.json["timings"]["prompt_n"]
+def tokens_read(usage):
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    return (usage.get("prompt_tokens") or usage["input_tokens"]) - details.get("cached_tokens", 0)
 
 
 @pytest.mark.parametrize("api", PATHS)
@@ -52,15 +53,14 @@ async def test_a_newcomer_does_not_kill_a_running_stream(pooled, start_proxy):
     assert (b'"predicted_n":250' in rest, b"error" in rest) == (True, False)
 
 
-@pytest.mark.parametrize("shared", ["", prose(800, 9)], ids=["apart", "one system prompt"])
-async def test_conversations_that_take_turns_read_only_what_is_new(pooled, start_proxy, shared):
-    proxy, system = start_proxy(pooled), [{"role": "system", "content": shared}] * bool(shared)
-    for turn in range(4):
-        for agent in (11, 12):
-            task = user(prose(400 if shared else 1100, agent))
-            body = request("chat", [*system, task, *steps(range(turn), 5)], tools=[])
-            read = tokens_read(await proxy.post("chat", body))
-            assert turn == 0 or read < 80
+@pytest.mark.parametrize("api", PATHS)
+async def test_conversations_that_take_turns_read_only_what_is_new(pooled, start_proxy, api):
+    proxy, system = start_proxy(pooled), opening()[0]
+    for turn in range(1, 5):
+        for agent in ("one", "two"):
+            messages = [system, user(prose(1100, agent + api)), *steps(range(turn), 5)]
+            reply = await proxy.post(api, request(api, messages))
+            assert turn == 1 or tokens_read(reply.json["usage"]) < 80
 
 
 async def test_one_conversation_adds_no_call(pooled, serve, start_proxy):
