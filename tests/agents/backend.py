@@ -68,7 +68,8 @@ class ScriptedBackend(Front):
         return wire.Reply(next(_NUMBERS), text, call, tokens, written)
 
     def _act(self, chat, prompt):
-        if not self.driver.is_work(chat) or _ASKS_FOR_SUMMARY.search(_shown(chat["messages"][-1:])):
+        newest = _shown(chat["messages"][-2:])  # a tool result may come after the user's words
+        if not self.driver.is_work(chat) or _ASKS_FOR_SUMMARY.search(newest):
             summary = self.driver.summarise(prompt)
             self.summaries += "Edited" in summary
             return summary, None

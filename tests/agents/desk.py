@@ -25,9 +25,13 @@ PATIENCE_SECONDS = 400
 IDLE_SECONDS = 15
 ESCAPE = "\x1b"
 
+# Rules of the strict template that some agents break by themselves, always or when they summarise.
+TURN_RULES = ("a system message that is not first", "roles do not alternate")
+ALL_RULES = (*TURN_RULES, "a tool result without its call")
+
 
 class Desk:
-    def __init__(self, agent, window, strict, home, stack):
+    def __init__(self, agent, window, waived, home, stack):
         self.agent = agent
         self.window = window
         self.home = home
@@ -36,7 +40,7 @@ class Desk:
         self.output = ""
         self.settings_files = set()
         self._stack = stack
-        self._server = start_tiny(window, template=STRICT if strict else self._lenient_template())
+        self._server = start_tiny(window, template=self._template(waived))
         stack.callback(self._server.stop)
 
     async def start_backend(self, kind=ScriptedBackend):
@@ -133,7 +137,7 @@ class Desk:
                     return
                 watch(0.2)
 
-        screen.expect("tiny", timeout=60)  # the model's name
+        screen.expect("tiny(?! at )", timeout=60)  # the model's name, on the agent's own screen
         watch(2)
         screen.send(ESCAPE)  # closes an advertisement, if there is one
         for turn in turns:
@@ -162,22 +166,21 @@ class Desk:
                 pairs = subprocess.check_output(shell, text=True).strip("\0").split("\0")
                 self.environment |= dict(pair.split("=", 1) for pair in pairs)
 
-    def _lenient_template(self):
-        """Most agents do not take strict turns. Results must still follow their calls."""
+    def _template(self, waived):
         text = STRICT.read_text()
-        for rule in ("a system message that is not first", "roles do not alternate"):
+        for rule in waived:
             text = text.replace(f"{{{{ raise_exception('strict: {rule}') }}}}", "")
-        path = self.home / "lenient.jinja"
+        path = self.home / "template.jinja"
         path.write_text(text)
         return path
 
 
 @contextlib.asynccontextmanager
-async def desk_for(agent, window, lines=task.LINES, strict=False):
+async def desk_for(agent, window, lines=task.LINES, waived=ALL_RULES):
     assert os.getpid() == 1, "agents call home, so they run only through `trials.isolated`"
     async with contextlib.AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        desk = Desk(agent, window, strict, home, stack)
+        desk = Desk(agent, window, waived, home, stack)
         work = desk.driver.work
         work.mkdir()
         task.write_files(work, lines)

@@ -28,6 +28,7 @@ def tried(trial, *arguments):
 
 def assert_finished(found):
     assert (found["finished"], found["backend_errors"]) == (True, []), found
+    assert set(found["exit_codes"]) == {0}, found
 
 
 @pytest.mark.parametrize(

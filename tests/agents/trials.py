@@ -7,9 +7,10 @@ import sys
 
 import psutil
 
+from skein_proxy.commands.agents import AGENTS
 from tests.agents import model, task
 from tests.agents.backend import LongWinded
-from tests.agents.desk import desk_for
+from tests.agents.desk import ALL_RULES, TURN_RULES, desk_for
 from tests.agents.drivers import DRIVERS, NOTE
 from tests.support.conversations import prose
 from tests.support.namespace import LOOPBACK_ONLY
@@ -17,22 +18,24 @@ from tests.support.servers import COMMAND, ROOT
 
 
 async def whole_task(agent, window, way, lines=task.LINES):
-    async with desk_for(agent, window, lines, strict=DRIVERS[agent].alternates) as desk:
+    """The template is as strict as the agent allows, unless the agent may have to summarise."""
+    waived = () if DRIVERS[agent].alternates else TURN_RULES
+    if way == "no-proxy" or window >= AGENTS[agent].compacts_from > 0:
+        waived = ALL_RULES
+    async with desk_for(agent, window, lines, waived) as desk:
         backend = await desk.start_backend()
         command = await desk.set_up(way, backend)
         if desk.driver.needs_terminal:
-            code = await desk.converse(command, task.turns(), backend)
+            codes = [await desk.converse(command, task.turns(), backend)]
         else:
-            for arguments, typed in desk.driver.invocations(task.TURN_ENDS):
-                code = await desk.start([*command, *arguments], typed)
-                if code:
-                    break
+            starts = desk.driver.invocations(task.TURN_ENDS)
+            codes = [await desk.start([*command, *words], typed) for words, typed in starts]
         reads = [step for step in backend.steps if isinstance(step, model.Read)]
         edits = [step for step in backend.steps if isinstance(step, model.Edit)]
         wrong = task.wrong_files(desk.driver.work, lines)
         return {
-            "finished": code == 0 and not wrong,
-            "exit_code": code,
+            "finished": not wrong,
+            "exit_codes": codes,
             "wrong_files": len(wrong),
             "steps": len(reads) + len(edits),
             "repeated_reads": len(reads) - len(set(reads)),
@@ -99,7 +102,7 @@ async def first_turn(agent, window):
 
 async def large_file(agent, window):
     """aider is given one file of 60 KB, which is a little more than fits."""
-    async with desk_for(agent, window, strict=True) as desk:
+    async with desk_for(agent, window, waived=()) as desk:
         lines = [f"note {n}: {prose(12, n)}" for n in range(1000)]
         text = "\n".join(lines)[:60_000].rpartition("\n")[0]
         (desk.driver.work / "large.txt").write_text(text + "\n")
@@ -123,7 +126,8 @@ async def cut_call(agent, window, way):
             await desk.set_up(way, backend), task.turn(1, 4), False, backend
         )
         return {
-            "finished": code == 0 and not task.wrong_files(desk.driver.work, parts=range(1, 5)),
+            "exit_codes": [code],
+            "finished": not task.wrong_files(desk.driver.work, parts=range(1, 5)),
             "calls_cut": backend.calls_cut,
             "backend_errors": backend.errors[:2],
             "output": desk.output,

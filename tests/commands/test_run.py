@@ -189,11 +189,12 @@ async def test_a_bad_command_line_gets_one_line(machine, words, message):
 
 
 async def test_the_users_environment_stays_but_cannot_divert_the_agent(machine, server):
-    theirs = {"EDITOR": "ed", "NO_PROXY": "example.com", "no_proxy": "", "ANTHROPIC_API_KEY": "k"}
-    given = await machine.given_to("claude-code", server, **theirs, CLAUDE_CODE_USE_BEDROCK="1")
+    theirs = {"EDITOR": "ed", "NO_PROXY": "example.com", "no_proxy": ""}
+    harmful = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_MAX_CONTEXT_TOKENS"]
+    given = await machine.given_to("claude-code", server, **theirs, **dict.fromkeys(harmful, "1"))
     environment = given["environment"]
     assert (environment["EDITOR"], environment["no_proxy"]) == ("ed", "example.com,127.0.0.1")
-    assert not {"ANTHROPIC_API_KEY", "CLAUDE_CODE_USE_BEDROCK"} & environment.keys()
+    assert not environment.keys() & harmful
 
 
 async def test_a_layer_of_settings_that_we_use_keeps_what_the_user_put_there(machine, server):

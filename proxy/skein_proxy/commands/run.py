@@ -11,7 +11,7 @@ from pathlib import Path
 from skein_proxy import app
 from skein_proxy.commands import CommandFailed, foreground, shown, tell
 from skein_proxy.commands.agents import AGENTS
-from skein_proxy.commands.agents.base import Json, Launch, Model
+from skein_proxy.commands.agents.base import Agent, Json, Model
 from skein_proxy.commands.proxy_client import choose, connected
 from skein_proxy.logs import make_logger
 from skein_proxy.settings import Settings
@@ -34,25 +34,21 @@ async def run(
     # The log is read back for the summary. Once the agent has gone, no reply is worth waiting for.
     own = {"host": _HOST, "log_level": "info", "log_format": "json", "shutdown_seconds": 0}
     settings = settings.model_copy(update=own)
-    with (
-        tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder,
-        tempfile.TemporaryFile("w+", encoding="utf-8") as log_file,
-    ):
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as log_file:
         with contextlib.redirect_stderr(log_file):
             log = make_logger(settings)
         async with app.running(settings, log) as port:
             url = f"http://{_HOST}:{port}"
             model, backend = await _ready_model(url, name, key)
             agent = description(url, model, key)
-            launch = agent.launch(Path(folder))
             tell(f"{model.name} at {backend} {_window_text(model)}.")
             tell(f"see what the model sees at {url}/_proxy/ while {agent.name} runs.")
             if warning := agent.too_small():
                 tell(warning)
-            code = await _start([program, *launch.arguments, *arguments], launch)
+            code = await _run_agent(agent, program, arguments)
         log_file.seek(0)
         with contextlib.suppress(OSError):  # the terminal may have been closed
-            for line in _summary(map(json.loads, log_file), model):
+            for line in _summary(map(json.loads, log_file)):
                 tell(line)
     return code
 
@@ -70,18 +66,23 @@ async def _ready_model(url: str, name: str | None, key: str | None) -> tuple[Mod
         return model, await proxy.backend_url()
 
 
-async def _start(command: list[str], launch: Launch) -> int:
-    environment = {**os.environ, **launch.environment}
-    # A web proxy that the user has set must not be asked for our loopback address.
+async def _run_agent(agent: Agent, program: str, arguments: list[str]) -> int:
+    with tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder:
+        launch = agent.launch(Path(folder))
+        changed = {**os.environ, **launch.environment, **_no_web_proxy()}
+        environment = {name: value for name, value in changed.items() if value is not None}
+        try:
+            return await foreground.run([program, *launch.arguments, *arguments], environment)
+        except OSError as error:
+            raise CommandFailed(f"cannot start {program}: {error.strerror}") from None
+
+
+def _no_web_proxy() -> dict[str, str]:
+    """Variables that keep the agent from asking the user's web proxy for our loopback address."""
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if exempt != "*":
-        environment["no_proxy"] = environment["NO_PROXY"] = f"{exempt},{_HOST}" if exempt else _HOST
-    try:
-        return await foreground.run(
-            command, {name: value for name, value in environment.items() if value is not None}
-        )
-    except OSError as error:
-        raise CommandFailed(f"cannot start {command[0]}: {error.strerror}") from None
+        exempt = f"{exempt},{_HOST}" if exempt else _HOST
+    return {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
 def _window_text(model: Model) -> str:
@@ -92,7 +93,7 @@ def _window_text(model: Model) -> str:
     return "does not report its window, so only a refusal can start a trim"
 
 
-def _summary(events: Iterable[Json], model: Model) -> list[str]:
+def _summary(events: Iterable[Json]) -> list[str]:
     """What the log says of the agent's run: its trims, and each warning once."""
     requests = 0
     trims = []

@@ -5,6 +5,7 @@ from pathlib import Path
 from skein_proxy.commands.agents.base import NO_KEY, Agent, Block, Launch
 
 _KEY_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+_WINDOW_VARIABLE = "CLAUDE_CODE_MAX_CONTEXT_TOKENS"
 # Sub-agents and background work ask for a model by its tier.
 _TIERS = ("HAIKU", "SONNET", "OPUS", "FABLE")
 # These would send the user's own key to the backend, or the work to a cloud.
@@ -24,7 +25,8 @@ class ClaudeCode(Agent):
     program = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
     smallest_window = 16384
-    compacts_from = 90_000  # told 28,672 it stops with "Autocompact is thrashing"
+    # Told 28,672 it stops with "Autocompact is thrashing". Told 90,000 it still summarises often.
+    compacts_from = 110_000
 
     def saved(self) -> list[Block]:
         return [self.shell_block(self._variables(), _KEY_VARIABLE)]
@@ -32,6 +34,7 @@ class ClaudeCode(Agent):
     def launch(self, folder: Path) -> Launch:
         environment = {
             **dict.fromkeys(_OTHER_PROVIDERS),
+            _WINDOW_VARIABLE: None,  # one left in the user's shell was not meant for this window
             **self._variables(),
             _KEY_VARIABLE: self.key or NO_KEY,
             # Without this, an address or a key in the user's settings files beats ours.
@@ -46,5 +49,5 @@ class ClaudeCode(Agent):
             **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": self.model.name for tier in _TIERS},
         }
         if self.told_window:
-            variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(self.told_window)
+            variables[_WINDOW_VARIABLE] = str(self.told_window)
         return variables

@@ -36,7 +36,7 @@ class Codex(Agent):
     program = "codex"
     install = "npm install -g @openai/codex"
     smallest_window = 16384
-    compacts_from = 56_000
+    compacts_from = 110_000  # its summary keeps no file, so it reads them again
 
     def saved(self) -> list[Block]:
         table = f"[model_providers.{SAVED_PROVIDER}]"

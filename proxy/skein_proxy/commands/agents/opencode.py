@@ -26,7 +26,7 @@ class Opencode(Agent):
     program = "opencode"
     install = "npm install -g opencode-ai"
     smallest_window = 16384
-    compacts_from = 56_000  # it summarises 20,000 tokens short of the input limit
+    compacts_from = 110_000  # it summarises 20,000 tokens short of the input limit
 
     def saved(self) -> list[Block]:
         return [json_block("~/.config/opencode/opencode.json", self._settings(SAVED_PROVIDER))]

@@ -28,7 +28,7 @@ class QwenCode(Agent):
     program = "qwen"
     install = "npm install -g @qwen-code/qwen-code"
     smallest_window = 24576
-    compacts_from = 90_000  # it summarises 33,000 tokens short, and starts with 19,000
+    compacts_from = 110_000  # it summarises 33,000 tokens short, and starts with 19,000
 
     def saved(self) -> list[Block]:
         return [
