@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+from skein_proxy.commands import CommandFailed
 from skein_proxy.commands.agents import AGENTS
 from skein_proxy.commands.agents.base import Model
 from tests.support.agent_config import sections
@@ -59,6 +60,12 @@ def test_the_window_is_told_only_where_the_agents_compaction_works(agent):
 def test_no_setting_lowers_the_cap_on_replies(agent, window):
     caps = re.findall(r"(?i)(?:output|max_?tokens)\w*\W+(\d+)", text_of(saved(agent, window)))
     assert caps in ([], ["32000"])  # opencode's own
+
+
+@pytest.mark.parametrize(("agent", "name"), [("opencode", "{file:~/x}"), ("qwen-code", "a$HOME")])
+def test_a_name_that_the_agent_would_fill_in_is_refused(agent, name):
+    with pytest.raises(CommandFailed, match="plainer name"):
+        saved(agent, 32768, name)
 
 
 async def test_it_prints_the_live_settings_and_writes_no_file(server, start_proxy, tmp_path):

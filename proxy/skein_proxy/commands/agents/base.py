@@ -1,6 +1,7 @@
 """What every description of an agent has."""
 
 import json
+import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -57,8 +58,14 @@ class Agent(ABC):
     install: ClassVar[str]  # the command that installs it
     smallest_window: ClassVar[int]  # on which it finishes the task in tests/agents
     compacts_from: ClassVar[int]
+    placeholder: ClassVar[str | None] = None  # a pattern for what it fills in within its settings
 
     def __init__(self, url: str, model: Model, key: str | None) -> None:
+        if self.placeholder and re.search(self.placeholder, model.name):
+            raise CommandFailed(
+                f"{self.name} would take part of the name {model.name} for a variable. "
+                "Give the model a plainer name."
+            )
         self.url = url
         self.openai_url = f"{url}/v1"
         self.model = model

@@ -27,6 +27,7 @@ class Opencode(Agent):
     install = "npm install -g opencode-ai"
     smallest_window = 16384
     compacts_from = 110_000  # it summarises 20,000 tokens short of the input limit
+    placeholder = r"\{(env|file):"
 
     def saved(self) -> list[Block]:
         return [json_block("~/.config/opencode/opencode.json", self._settings(SAVED_PROVIDER))]

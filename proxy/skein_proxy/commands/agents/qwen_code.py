@@ -29,6 +29,7 @@ class QwenCode(Agent):
     install = "npm install -g @qwen-code/qwen-code"
     smallest_window = 24576
     compacts_from = 110_000  # it summarises 33,000 tokens short, and starts with 19,000
+    placeholder = r"\$[\w{]"
 
     def saved(self) -> list[Block]:
         return [
