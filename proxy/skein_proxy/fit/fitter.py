@@ -1,6 +1,6 @@
 """What to send for one request: the original while it may fit, and a trim once it cannot."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from skein_proxy.apis.base import Unreadable
@@ -11,6 +11,7 @@ from skein_proxy.fit.counter import Counter, Counts, EstimatingCounter, ExactCou
 from skein_proxy.fit.cut import cut, sum_of_pieces
 from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
 from skein_proxy.fit.request import Attempt, Request
+from skein_proxy.fit.room import MOST_ROOM, NO_EXTRA_ROOM, ExtraRoom
 from skein_proxy.fit.thread import Thread, Threads
 from skein_proxy.trim.plan import Squeeze
 from skein_proxy.trim.report import CannotFit, Obstacle
@@ -21,6 +22,7 @@ HURRIED_SECONDS = 2
 PATIENT_SECONDS = 20
 
 _FAR_OFF = 1.25  # the backend's count over ours, beyond what a template explains
+_WORTH_A_RETRY = 1 / 32  # of the window, in room gained for a reply that was cut off
 _STEP_DOWN = 0.7  # after a refusal that explains nothing
 
 
@@ -52,21 +54,24 @@ class Fitter:
 
     @property
     def reply_room(self) -> int:
-        reserve = self._visit.limits.reserve
-        return max(min(reserve, self.original.prompt.output_cap or reserve), 1)
+        limits = self._visit.limits
+        room = limits.reserve
+        if limits.window and self._extra_room.is_owed:
+            room = int(limits.window.value * MOST_ROOM)
+        return max(min(room, self.original.prompt.output_cap or room), 1)
 
     async def prepare(self) -> Attempt:
         """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is."""
         limits = self._visit.limits
         try:
-            if not await self.is_over():
+            if not await self.needs_cut():
                 return self.original
             known, over_guard = limits.values, self._over_guard(self.original)
             # Counting comes first, since it wakes the model for the look-up.
             counter = await self._choose_counter(must_cut=over_guard)
             if not await self._visit.confirm(counter.has_counted):
                 return self.original
-            if limits.values != known and not await self.is_over():
+            if limits.values != known and not await self.needs_cut():
                 return self.original
             attempt = await self.cut()
         except (CallFailed, Unreadable):
@@ -103,6 +108,20 @@ class Fitter:
                 return attempt
         return CannotFit(Obstacle.REFUSED, size)
 
+    async def after_cut_reply(self, cut_off: Attempt, tokens: int) -> Attempt | None:
+        """An attempt that leaves more room than this one of so many tokens did, if any does."""
+        self.answered(cut_off, tokens, at_windows_end=True)
+        attempt = await self.prepare()
+        gain = tokens - self.most_tokens(attempt)
+        window = self._visit.limits.window
+        return attempt if window and gain >= window.value * _WORTH_A_RETRY else None
+
+    def owe_room(self, is_owed: bool = True) -> None:
+        """Whether this conversation's requests leave more room, from this one on."""
+        extra = self._extra_room
+        if is_owed or extra.is_owed:
+            self._thread.extra_room = replace(extra, hashes=self.outline.hashes, is_owed=is_owed)
+
     def accepted(self, attempt: Attempt) -> None:
         """There will be no more attempts. A reply may take minutes, so drop the parsed body."""
         if self._over_guard(attempt):
@@ -110,9 +129,10 @@ class Fitter:
         self.request.release_document()
         self._counters.clear()
 
-    def answered(self, attempt: Attempt, tokens: int | None) -> None:
+    def answered(self, attempt: Attempt, tokens: int | None, at_windows_end: bool) -> None:
         """Keep the backend's count of an attempt, so that the next turn need not be counted."""
         window = self._visit.limits.window
+        self.owe_room(at_windows_end)
         if not (tokens and window and len(attempt.body) * 4 > window.value):
             return  # a small prompt's next turn is settled by its bytes
         if attempt.trim is None:
@@ -124,9 +144,9 @@ class Fitter:
                 not self.estimating, attempt.trim.size.tokens, tokens, attempt.images
             )
 
-    async def is_over(self) -> bool:
+    async def needs_cut(self) -> bool:
         """Settled by the cheapest evidence that will do. Raises `CallFailed` and `Unreadable`."""
-        if self._over_guard(self.original):
+        if self._over_guard(self.original) or self._extra_room.squeezes:
             return True
         allowed, bounds = self.allowed_tokens, Bounds.by_bytes(self.original.body)
         if judge(bounds, allowed) is Verdict.FITS:
@@ -155,11 +175,13 @@ class Fitter:
         window = self._visit.limits.window
         return None if window and tokens >= window.value else tokens
 
-    async def cut(
-        self, most: Size | None = None, squeezes: Sequence[Squeeze] = ()
-    ) -> Attempt | CannotFit:
-        """`squeezes` are in the backend's tokens, and sorted by their number of messages."""
-        counter, request = await self._choose_counter(), self.request
+    async def cut(self, most: Size | None = None) -> Attempt | CannotFit:
+        counter, request, extra = await self._choose_counter(), self.request, self._extra_room
+        if extra.is_owed:
+            lower = Size(self.allowed_tokens, self.limit.guard_bytes)
+            extra = extra.with_squeeze(Squeeze(len(self.original.prompt.items), lower))
+            self._thread.extra_room = replace(extra, hashes=self.outline.hashes)
+        squeezes = extra.squeezes
         self._threads.keep(self._thread, request.progress, len(self.original.body))
         return await cut(request, counter, self._thread, self.limit, self._tokens, most, squeezes)
 
@@ -250,6 +272,15 @@ class Fitter:
         It changes if a look-up in mid-request finds another tokenizer.
         """
         return hash((self._visit.model.tokenizer_id, *self._visit.credentials.items()))
+
+    @property
+    def _extra_room(self) -> ExtraRoom:
+        window = self._visit.limits.window
+        if window and Bounds.by_bytes(self.original.body).most > window.value * MOST_ROOM:
+            extra = self._thread.extra_room
+            if extra.hashes and self.outline.continues(extra.hashes):
+                return extra
+        return NO_EXTRA_ROOM
 
     @property
     def _thread(self) -> Thread:

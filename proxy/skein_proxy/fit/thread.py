@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from skein_proxy.apis.document import Reading
 from skein_proxy.fit.judge import Count, Outline
+from skein_proxy.fit.room import NO_EXTRA_ROOM, ExtraRoom
 from skein_proxy.trim.plan import Checkpoint
 from skein_proxy.trim.size import Size
 
@@ -45,6 +46,7 @@ class Thread:
     # The backend's tokens for each of ours, by whether ours were counted or only estimated.
     factors: dict[bool, float] = field(default_factory=lambda: {True: 1.0, False: 1.0})
     image_tokens: int = IMAGE_TOKENS
+    extra_room: ExtraRoom = NO_EXTRA_ROOM
     weight: int = 0  # its share of the cache
     key: int = 0
 
@@ -86,7 +88,7 @@ class Threads:
         if thread is None:
             # The key changes while a conversation is young, but its last count still bounds it.
             younger = next(filter(None, map(self._cache.get, shorter)), Thread())
-            thread = Thread(younger.original, key=key)
+            thread = Thread(younger.original, extra_room=younger.extra_room, key=key)
         thread.weight = min(_LEAST_WEIGHT + len(messages), _MOST_MESSAGES)
         self._cache[key] = thread
         return thread

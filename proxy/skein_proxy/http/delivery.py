@@ -98,7 +98,7 @@ class Delivery:
 
     def _ended(self, ending: Ending) -> None:
         self.ending = ending
-        self._record.tokens = ending.prompt_tokens
+        self._record.tokens, self._record.cut_off = ending.prompt_tokens, ending.at_windows_end
         self._visit.look_again()
         if ending.doubts_window:
             self._visit.model.schedule.arm()

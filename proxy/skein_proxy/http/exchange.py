@@ -90,6 +90,8 @@ class Exchange:
         guard = None if self._route.model else self._visit.backend.guard
         request = Request(api, original, guard, services.slims_tools)
         self._fitter = Fitter(request, self._visit, services.threads, services.counts)
+        if mended and mended.is_recent:
+            self._fitter.owe_room()
         return await self._fitter.prepare()
 
     async def _report_on(self, attempt: Attempt) -> Report | None:
@@ -124,6 +126,10 @@ class Exchange:
                 return attempt if may_retry and can_queue else None
         if reply.status >= 500:
             visit.model.schedule.arm()  # it may be loading anew, at another size
+        if reply.status == 200 and reply.is_whole and may_retry and self._fitter:
+            ending = self._endings.read([reply.parsed])
+            if ending.at_windows_end and ending.prompt_tokens:
+                return await self._fitter.after_cut_reply(attempt, ending.prompt_tokens)
         return None
 
     async def _trim_again(self, refused: Attempt, refusal: Refusal) -> Attempt | None:
@@ -158,8 +164,8 @@ class Exchange:
         try:
             return await delivery.pass_on(reply, turn)
         finally:
-            if self._fitter and delivery.ending:
-                self._fitter.answered(attempt, delivery.ending.prompt_tokens)
+            if self._fitter and (ending := delivery.ending):
+                self._fitter.answered(attempt, ending.prompt_tokens, ending.at_windows_end)
 
     @property
     def _overfilled_pool(self) -> bool:

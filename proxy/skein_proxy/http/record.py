@@ -23,6 +23,7 @@ class Record(Struct, gc=False):
     shrunk: bool = False  # the model was configured smaller, so that it loads
     report: Report | None = None
     tokens: int | None = None  # of the prompt that the backend read
+    cut_off: bool = False  # the reply that the client got stopped at the window's end
     ceiling: int | None = None  # as of its end
     failure: str | None = None
     began: float = 0.0  # when its body had arrived

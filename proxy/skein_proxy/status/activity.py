@@ -80,6 +80,8 @@ class Activity:
                 self._log.info("trimmed", model=name, **counts, id=record.id)
         if record.sends > 1:
             line["sends"] = record.sends
+        if record.cut_off:
+            line["reply_cut_off"] = True
         if record.waited:
             line["waited_ms"] = round(record.waited * 1000)
         if record.failure:

@@ -87,10 +87,10 @@ async def explain(
 async def _outcome(fitter: Fitter, awake: bool) -> Attempt | CannotFit:
     fitter.estimating = not awake
     try:
-        over = await fitter.is_over()
+        over = await fitter.needs_cut()
     except CallFailed:
         fitter.estimating = True
-        over = await fitter.is_over()
+        over = await fitter.needs_cut()
     return await fitter.cut() if over else fitter.original
 
 
