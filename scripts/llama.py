@@ -12,38 +12,33 @@ import urllib.request
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "skein-proxy"
-HOW_TO_GET = (
-    "llama-server is not on PATH, and could not be installed from conda-forge. Install llama.cpp "
-    "(https://github.com/ggml-org/llama.cpp), or micromamba, mamba or conda, and run this again."
-)
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Unavailable(Exception):
     """Its message says how to get what is missing."""
 
 
-def find_server() -> str:
-    prefix = CACHE / "llama.cpp"
-    if found := shutil.which("llama-server") or shutil.which("llama-server", path=prefix / "bin"):
+def find_program(name: str, package: str) -> str:
+    """From PATH, or else from conda-forge's package of this name."""
+    prefix = CACHE / package
+    if found := shutil.which(name) or shutil.which(name, path=prefix / "bin"):
         return found
     if installer := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
-        print(f"Installing llama.cpp from conda-forge into {prefix} ...", file=sys.stderr)
-        package = "llama.cpp=*=cpu*" if platform.system() == "Linux" else "llama.cpp"
-        command = [
-            installer,
-            "create",
-            "-y",
-            "-q",
-            "-p",
-            str(prefix),
-            "--override-channels",
-            "-c",
-            "conda-forge",
-        ]
-        if subprocess.run([*command, package], stdout=subprocess.DEVNULL).returncode == 0:
-            return str(prefix / "bin" / "llama-server")
-    raise Unavailable(HOW_TO_GET)
+        print(f"Installing {package} from conda-forge into {prefix} ...", file=sys.stderr)
+        build = f"{package}=*=cpu*" if platform.system() == "Linux" else package
+        command = [installer, "create", "-y", "-q", "-p", str(prefix), "--override-channels"]
+        command += ["-c", "conda-forge", build]
+        if subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 0:
+            return str(prefix / "bin" / name)
+    raise Unavailable(
+        f"{name} is not on PATH, and could not be installed from conda-forge. Install {package}, "
+        "or micromamba, mamba or conda, and run this again."
+    )
+
+
+def find_server() -> str:
+    return find_program("llama-server", "llama.cpp")
 
 
 def model(kind: str) -> Path:
@@ -68,41 +63,29 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class LlamaServer:
+class Server:
     """Runs on a free loopback port, which it keeps when it is started again."""
 
-    def __init__(self, api_prefix: str = "") -> None:
-        self._api_prefix = api_prefix
+    def __init__(self) -> None:
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self, *arguments: object) -> "LlamaServer":
+    def _launch(self, command: list[str], environment: dict[str, str], health: str) -> None:
         self.stop()
-        command = [
-            find_server(),
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(self._port),
-            *map(str, arguments),
-        ]
-        environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")
-        }
         with tempfile.TemporaryFile() as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
             deadline = time.monotonic() + 120
             while self._process.poll() is None and time.monotonic() < deadline:
                 try:
-                    with _DIRECT.open(f"{self.url}{self._api_prefix}/health", timeout=5):
-                        return self
+                    with DIRECT.open(self.url + health, timeout=5):
+                        return
                 except OSError:
                     time.sleep(0.05)
             self.stop()
             log.seek(0)
             raise RuntimeError(
-                f"llama-server did not start:\n{log.read().decode(errors='replace')[-2000:]}"
+                f"{command[0]} did not start:\n{log.read().decode(errors='replace')[-2000:]}"
             )
 
     def stop(self, crash: bool = False) -> None:
@@ -114,3 +97,17 @@ class LlamaServer:
                 self._process.kill()
                 self._process.wait()
             self._process = None
+
+
+class LlamaServer(Server):
+    def __init__(self, api_prefix: str = "") -> None:
+        super().__init__()
+        self._health = f"{api_prefix}/health"
+
+    def start(self, *arguments: object) -> "LlamaServer":
+        address = ["--host", "127.0.0.1", "--port", str(self._port)]
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")
+        }
+        self._launch([find_server(), *address, *map(str, arguments)], environment, self._health)
+        return self

@@ -4,6 +4,8 @@ A new server is one file here, with a subclass of `protocol.Backend` that is lis
 """
 
 from skein_proxy.apis.base import Json
+from skein_proxy.backends.ik_llama import IkLlama
+from skein_proxy.backends.koboldcpp import KoboldCpp
 from skein_proxy.backends.llama_server import (
     DEFAULT_URLS,
     LlamaRouter,
@@ -12,13 +14,28 @@ from skein_proxy.backends.llama_server import (
 )
 from skein_proxy.backends.llama_skein import CEILING_HEADER, LlamaSkein
 from skein_proxy.backends.llama_swap import LlamaSwap
+from skein_proxy.backends.lm_studio import LmStudio
+from skein_proxy.backends.ollama import Ollama
 from skein_proxy.backends.other import Other
 from skein_proxy.backends.protocol import Backend
+from skein_proxy.backends.vllm import Vllm
 
 __all__ = ["CEILING_HEADER", "DEFAULT_URLS", "KINDS", "overflow_fields"]
 
-# The first that recognises a server is taken. The last one recognises them all.
-KINDS: tuple[type[Backend], ...] = (LlamaRouter, LlamaServer, LlamaSkein, LlamaSwap, Other)
+# The first that recognises a server is taken. Those that the model list gives away come before
+# those that take a call to tell, and the last one recognises them all.
+KINDS: tuple[type[Backend], ...] = (
+    IkLlama,
+    LlamaRouter,
+    LlamaServer,
+    LlamaSkein,
+    LlamaSwap,
+    Vllm,
+    KoboldCpp,
+    Ollama,
+    LmStudio,
+    Other,
+)
 
 
 # These are asked of every kind, since they may be needed before the server is identified.

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self, TypeVar
 
+import msgspec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from skein_proxy.apis.base import positive_int
@@ -22,15 +23,19 @@ class Answer(BaseModel):
 
 
 A = TypeVar("A", bound=Answer)
+T = TypeVar("T")
 
 
 class CallFailed(Exception):
     """No answer, which is not the same as an answer without a figure. It fails no request."""
 
-    def __init__(self, cause: str, status: int | None = None, timed_out: bool = False) -> None:
+    def __init__(
+        self, cause: str, status: int | None = None, timed_out: bool = False, said: bytes = b""
+    ) -> None:
         super().__init__(cause)
         self.status = status
         self.timed_out = timed_out
+        self.said = said  # the body of an error, which is for the client and never for the log
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,22 @@ class Caller:
                 return None
             raise
 
+    async def has(self, path: str, shape: type[Answer]) -> bool:
+        """Whether this server has such a report. Any status may mean a route that it lacks."""
+        try:
+            return await self.get(path, shape) is not None
+        except CallFailed as failure:
+            if failure.status:
+                return False
+            raise
+
+    async def post(self, path: str, body: object, shape: type[T]) -> T:
+        """`shape` is a msgspec type, since these answers can be large."""
+        try:
+            return msgspec.json.decode(await self.call("POST", path, body), type=shape)
+        except ValueError:
+            raise CallFailed(f"{path} gave an answer of another shape") from None
+
     async def call(self, method: str, path: str, body: object = None) -> bytes:
         """The body of a successful answer. Anything else raises `CallFailed`."""
         route = path.partition("?")[0]
@@ -75,5 +96,5 @@ class Caller:
         except (Unreachable, RecursionError) as error:
             raise CallFailed(str(error)) from None
         if status >= 300:
-            raise CallFailed(f"{route} answered {status}", status)
+            raise CallFailed(f"{route} answered {status}", status, said=answer)
         return answer

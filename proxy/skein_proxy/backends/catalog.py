@@ -1,6 +1,7 @@
 """The catalog: which server is there, and what is known of each of its models."""
 
 import asyncio
+import contextlib
 import secrets
 import time
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ class Model:
         self.look_up: asyncio.Task[None] | None = None  # the one under way
         self.hold_until = 0.0  # how long requests wait for it
         self.announced = self.limits.values
+        self.counts_cap = False  # a refusal has shown that the whole output cap must fit
         # Counts are filed under this, so it changes when another tokenizer may be behind the name.
         self.tokenizer_id = secrets.randbits(64)
 
@@ -119,6 +121,7 @@ class Catalog:
         """Whatever answers next may be another server, with other models."""
         for model in self._all():
             model.schedule.arm()
+            model.counts_cap = False
             model.forget_counts()
 
     def announce(self, model: Model) -> None:
@@ -138,7 +141,8 @@ class Catalog:
 
     async def survey(self, listing: Listing, ask: Caller, wait: float | None) -> dict[str, Model]:
         """Look up every listed model, waiting `wait` seconds at most. Returns them by id."""
-        await self._identify(listing, ask, None)
+        with contextlib.suppress(CallFailed):  # each look-up then fails in the same way
+            await self._identify(listing, ask, None)
         ask = replace(ask, surveying=True)
         models = {entry.id: self.model(entry.id) for entry in listing.entries(Listed)}
         look_ups = [self.look_up(model, ask, listing=listing) for model in models.values()]

@@ -28,6 +28,10 @@ class Listing(Answer):
     async def fetch(cls, ask: Caller) -> "Listing":
         return await ask.get(MODELS, cls) or cls(data=[])
 
+    async def is_served(self, ask: Caller) -> bool:
+        """Whether the server has the route at all, even if it has no models yet."""
+        return bool(self.data) or await ask.has(MODELS, Answer)
+
     def entries(self, shape: type[L]) -> list[L]:
         """Those that have this shape."""
         return list(_reader(shape).validate_python(self.data))

@@ -75,6 +75,7 @@ def shares_pool(slots: int, command: Sequence[str]) -> bool:
 class LlamaServer(Backend):
     name = "llama-server"
     how_to_enlarge = "Start the server with a larger --ctx-size"
+    counting = "with the server's own tokenizer and chat template"
     refusal_type = OVERFLOW_TYPE
     has_one_model = True
 
@@ -190,8 +191,4 @@ class LlamaTokenizer:
         return counts
 
     async def _post(self, path: str, body: Json, shape: type[T]) -> T:
-        answer = await self._ask.call("POST", self._root + path, {**body, "model": self._model})
-        try:
-            return msgspec.json.decode(answer, type=shape)
-        except msgspec.DecodeError:
-            raise CallFailed(f"{path} gave an answer of another shape") from None
+        return await self._ask.post(self._root + path, {**body, "model": self._model}, shape)

@@ -7,10 +7,11 @@ from urllib.parse import quote, unquote
 from pydantic import AliasPath, Field, OnErrorOmit
 
 from skein_proxy.apis.base import Json
+from skein_proxy.backends import vllm
 from skein_proxy.backends.caller import Answer, Caller, Limit
-from skein_proxy.backends.listing import Listed, Listing
+from skein_proxy.backends.listing import MODELS, Listed, Listing
 from skein_proxy.backends.llama_server import LlamaServer, LlamaTokenizer
-from skein_proxy.backends.protocol import Target, Tokenizer
+from skein_proxy.backends.protocol import ErrorReply, Setback, Target, Tokenizer
 
 # A model's own routes are under this. It loads the model, and restarts its time to live.
 _UPSTREAM = "/upstream/"
@@ -69,6 +70,16 @@ class LlamaSwap(LlamaServer):
     async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
         running = await ask.get("/running", Running) or Running(running=[])
         return next((each.cmd.split() for each in running.running if each.model == target.id), [])
+
+    async def read_window(self, target: Target, ask: Caller) -> int | None:
+        """The model may run in vLLM, which has its window in its own list."""
+        window = await super().read_window(target, ask)
+        listing = None if window else await ask.get(_root_of(target) + MODELS, Listing)
+        entries = listing.entries(vllm.Entry) if listing and listing.owner == vllm.OWNER else []
+        return entries[0].max_model_len if entries else window
+
+    def read_setback(self, reply: ErrorReply) -> Setback | None:
+        return super().read_setback(reply) or vllm.read_refusal(reply)
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
         return target.running

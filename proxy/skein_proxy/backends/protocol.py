@@ -7,6 +7,7 @@ overflows. It keeps no limits itself: the catalog asks it, and remembers.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import ClassVar, Protocol
 
 from skein_proxy.apis.base import Json
@@ -15,6 +16,17 @@ from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
 from skein_proxy.window.guard import Guard
 from skein_proxy.window.pool import Slots
+
+LOAD_SECONDS = 600  # for a call that loads a model
+AGENT_WINDOW = 16384  # the least in which most agents' first request fits
+
+
+class Overflow(StrEnum):
+    """What a server does with a prompt that is too long, in words for the user."""
+
+    REFUSES = "refuses it, so the proxy trims it and tries again"
+    CUTS = "cuts it silently, so the proxy trims it first"
+    UNKNOWN = "may cut it silently, so the proxy trims it first if a window is reported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +52,13 @@ class ErrorReply:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """An overflow, with the figures that came in fields and headers. Messages are never read."""
+    """An overflow, with the figures that came in fields and headers. None is read from words."""
 
     form: str  # a label for the metrics
     window: int | None
     prompt_tokens: int | None
     max_safe_ctx: int | None = None
+    counts_cap: bool = False  # the whole output cap has to fit beside the prompt
 
     @property
     def by_guard(self) -> bool:
@@ -84,7 +97,11 @@ class Backend(ABC):
 
     name: ClassVar[str]
     how_to_enlarge: ClassVar[str]  # the start of a sentence, for errors
-    refusal_type: ClassVar[str]  # what `check` expects of an oversized prompt
+    counting: ClassVar[str] = "by a cautious estimate"  # for `check`
+    overflow: ClassVar[Overflow] = Overflow.REFUSES
+    refusal_type: ClassVar[str] = ""  # what `check` expects of an oversized prompt
+    refusal_has_figures: ClassVar[bool] = True
+    loads_on_demand: ClassVar[bool] = False  # and has no window until then: see `load`
     guard: ClassVar[Guard | None] = None
     has_one_model: ClassVar[bool] = False  # which answers to any name
     # Asking for a window or a count loads the model, and keeps it loaded.
@@ -127,6 +144,18 @@ class Backend(ABC):
         """Whether it can count without being loaded or woken."""
         return target.running
 
+    def advice(self, window: int | None) -> str | None:
+        """What `check` says of a window that is too small."""
+        if window is None or window >= AGENT_WINDOW:
+            return None
+        return f"A window of {window} tokens is too small for most agents. {self.how_to_enlarge}."
+
+    # For a request that is about to use the model.
+
+    async def load(self, target: Target, name: str, ask: Caller) -> None:
+        """Have the model running as it will for that request, so that its window can be read."""
+        return
+
     # How it counts.
 
     def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
@@ -142,6 +171,10 @@ class Backend(ABC):
     @abstractmethod
     def read_setback(self, reply: ErrorReply) -> Setback | None:
         """None for an error that the client should get as it is."""
+
+    def set_aside(self, window: int, cap: int | None) -> int:
+        """What it takes out of the window for the reply before it looks at the prompt."""
+        return 0
 
     @staticmethod
     def is_loading_text(event: Json) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.catalog import Catalog
 from skein_proxy.backends.client import Credentials
-from skein_proxy.backends.protocol import Backend, CannotLoad, Refusal, Target, Tokenizer
+from skein_proxy.backends.protocol import Backend, CannotLoad, Overflow, Refusal, Target, Tokenizer
 from skein_proxy.window.limits import Source
 from skein_proxy.window.pool import Pool
 
@@ -23,6 +23,8 @@ class Visit:
         self.model = catalog.model(name)
         self.limits = self.model.limits
         self.credentials = credentials
+        self.has_guessed = False  # at a count, in the tokenizer's place
+        self.forgets_counts = False  # when it ends
         self._began = time.monotonic()
 
     @property
@@ -32,6 +34,21 @@ class Visit:
     @property
     def pool(self) -> Pool[Any]:
         return self.catalog.pool_of(self.model)
+
+    @property
+    def cuts_silently(self) -> bool:
+        """Whether the window is known, and the server cannot be trusted to hold a prompt to it."""
+        window, overflow = self.limits.window, self.backend.overflow
+        if window is None or overflow is Overflow.REFUSES:
+            return False
+        return overflow is Overflow.CUTS or window.source is not Source.REFUSAL
+
+    def set_aside(self, cap: int | None) -> int:
+        """The tokens that the server takes out of the window for a reply with this cap."""
+        window = self.limits.values[0] or 0
+        if cap and cap < window and self.model.counts_cap:
+            return cap
+        return self.backend.set_aside(window, cap)
 
     async def begin(self) -> None:
         """Look the model up, if that is due. Follow it with `end`."""
@@ -44,6 +61,8 @@ class Visit:
 
     def end(self) -> None:
         self.model.schedule.request_ended(time.monotonic())
+        if self.forgets_counts:
+            self.model.forget_counts()
 
     def look_again(self) -> bool:
         """The model has answered, so it is running. Returns whether that starts a look-up."""
@@ -62,8 +81,8 @@ class Visit:
                 [self.model.look_up], timeout=self.model.hold_until - time.monotonic()
             )
 
-    async def refresh(self) -> None:
-        await asyncio.wait([self._look_up()])
+    async def refresh(self, woken: bool = False) -> None:
+        await asyncio.wait([self._look_up(woken)])
 
     async def confirm(self, has_counted: bool) -> bool:
         """Whether the backend has vouched for the limits since this request began, asking if not.
@@ -84,6 +103,7 @@ class Visit:
         return self.backend.tokenizer(self.model.target or Target(), self.model.name, ask)
 
     def saw_refusal(self, refusal: Refusal) -> None:
+        self.model.counts_cap |= refusal.counts_cap
         if refusal.max_safe_ctx:
             self.limits.saw_guard_refuse(refusal.max_safe_ctx, time.monotonic())
         if refusal.window:

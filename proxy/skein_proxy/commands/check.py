@@ -13,7 +13,7 @@ from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.catalog import Catalog, Model
 from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
 from skein_proxy.backends.listing import MODELS, Listing
-from skein_proxy.backends.protocol import ErrorReply, Refusal
+from skein_proxy.backends.protocol import ErrorReply, Overflow, Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.commands import CommandFailed, bearer, shown
 from skein_proxy.http import headers
@@ -73,11 +73,15 @@ async def _survey(url: str, catalog: Catalog, credentials: Credentials, name: st
     models = list((await catalog.survey(listing, ask, None)).values())
     if not models:
         raise CommandFailed(f"{url} lists no models at {MODELS}. Is it a model server?")
-    _say(f"{url} is {catalog.backend.name}.")
+    backend = catalog.backend
+    _say(f"{url} is {backend.name}.")
+    _say(f"  Tokens are counted {backend.counting}.")
+    _say(f"  Given a prompt that is too long, it {backend.overflow}.")
     for model in models:
         _say(f"  {_describe(model)}")
     running = [model.name for model in models if model.target and model.target.running]
     if not (name or running):
+        _advise(backend.advice(None))
         raise CommandFailed(
             "no model is running, so overflow was not tested. Name one to load with --model."
         )
@@ -103,7 +107,8 @@ class _Trial:
         text = "7 " * max(window or 0, guard_bytes // 2 + 1)
         if guard_bytes:
             await self._expect_guard(text)
-        if window and not (guard_bytes and window * 2 + 64 > guard_bytes):
+        refuses = self._visit.backend.overflow is Overflow.REFUSES
+        if refuses and window and not (guard_bytes and window * 2 + 64 > guard_bytes):
             await self._expect_window("7 " * window, window)
         proxy = BackendClient(proxy_url)
         try:
@@ -113,7 +118,11 @@ class _Trial:
             await proxy.close()
         if answer.status != 200 or headers.TRIMMED not in answer.headers:
             raise CommandFailed(f"the trimmed retry was not answered: {_tell(answer)}")
-        _say(f"  ok  trimmed and answered: {answer.headers[headers.TRIMMED]}")
+        report = answer.headers[headers.TRIMMED]
+        if "by_server" in report:
+            raise CommandFailed(f"drift: the server cut a prompt that fits its window: {report}")
+        _say(f"  ok  trimmed and answered: {report}")
+        _advise(self._visit.backend.advice(window))
 
     async def _wake(self) -> tuple[int | None, int | None]:
         """Returns the window and `max_safe_ctx` of the running model."""
@@ -150,13 +159,17 @@ class _Trial:
         answer, refusal = await self._refusal(text)
         if refusal.by_guard:
             return  # its cached limit is below the reported one, so the window cannot be reached
+        backend = self._visit.backend
+        if not backend.refusal_has_figures:
+            _say(f"  ok  the server refuses: {answer.status} {backend.refusal_type}")
+            return
         if not (refusal.window and refusal.prompt_tokens):
             raise CommandFailed("drift: the refusal lacks the window or the size of the prompt")
         if refusal.window != window:
             raise CommandFailed(
                 f"drift: the refusal gives a window of {refusal.window}, the look-up {window}"
             )
-        kind = f"{answer.status} {self._visit.backend.refusal_type}"
+        kind = f"{answer.status} {backend.refusal_type}"
         _say(f"  ok  the server refuses: {kind}, {refusal.prompt_tokens} > {window}")
 
     async def _refusal(self, text: str) -> tuple[ErrorReply, Refusal]:
@@ -225,6 +238,11 @@ def _describe_pool(slots: Slots, is_shared: bool) -> str:
         f"{slots.count} slots, taken to be separate: no request waits. If they share one pool, "
         'set pool = "shared"'
     )
+
+
+def _advise(advice: str | None) -> None:
+    if advice:
+        _say(f"  note  {advice}")
 
 
 def _say(line: str) -> None:

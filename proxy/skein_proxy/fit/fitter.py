@@ -5,10 +5,12 @@ from functools import cached_property
 
 from skein_proxy.apis.base import Unreadable
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
-from skein_proxy.backends.protocol import Refusal
+from skein_proxy.backends.protocol import Overflow, Refusal
 from skein_proxy.backends.visit import Visit
+from skein_proxy.fit import silent
 from skein_proxy.fit.counter import Counter, Counts, EstimatingCounter, ExactCounter
 from skein_proxy.fit.cut import cut, sum_of_pieces
+from skein_proxy.fit.extremes import at_most
 from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.room import MOST_ROOM, NO_EXTRA_ROOM, ExtraRoom
@@ -41,8 +43,9 @@ class Fitter:
     def limit(self) -> Size:
         """What a trimmed prompt may take: it passes the guard and leaves the whole reserve."""
         limits, guard = self._visit.limits, self.request.guard
+        room = max(limits.reserve, self._visit.set_aside(self.original.prompt.output_cap))
         return Size(
-            limits.window.value - limits.reserve if limits.window else UNLIMITED,
+            limits.window.value - room if limits.window else UNLIMITED,
             guard.allows(limits.guard.value) if guard and limits.guard else UNLIMITED,
         )
 
@@ -54,14 +57,26 @@ class Fitter:
 
     @property
     def reply_room(self) -> int:
-        limits = self._visit.limits
-        room = limits.reserve
-        if limits.window and self._extra_room.is_owed:
-            room = int(limits.window.value * MOST_ROOM)
-        return max(min(room, self.original.prompt.output_cap or room), 1)
+        """Where no refusal corrects our count, the whole reserve is also the margin for it."""
+        visit, cap = self._visit, self.original.prompt.output_cap
+        room = reserve = visit.limits.reserve
+        if visit.limits.window and self._extra_room.is_owed:
+            room = int(visit.limits.window.value * MOST_ROOM)
+        margin = reserve if visit.cuts_silently else 1
+        return max(min(room, cap or room), margin, visit.set_aside(cap), 1)
 
-    async def prepare(self) -> Attempt:
-        """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is."""
+    @property
+    def bounds(self) -> Bounds:
+        """On the original, by the conversation's last count."""
+        return Bounds.by_bytes(self.original.body).narrowed(self.outline, self._thread.original)
+
+    async def prepare(self) -> Attempt | CannotFit:
+        """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is.
+
+        That leaves the last word to the server, unless it would cut silently.
+        """
+        if self._visit.cuts_silently:
+            return await self._prepare_unaided()
         limits = self._visit.limits
         try:
             if not await self.needs_cut():
@@ -80,6 +95,24 @@ class Fitter:
         if isinstance(attempt, Attempt) and (attempt.report or over_guard):
             return attempt
         return self.original
+
+    async def _prepare_unaided(self) -> Attempt | CannotFit:
+        """Our own count decides, against the last known window if no fresher one can be had."""
+        visit = self._visit
+        try:
+            if not await self.needs_cut():
+                return self.original
+            await visit.confirm(has_counted=False)
+            outcome = await self.cut() if await self.needs_cut() else self.original
+        except Unreadable:
+            self._tokens = at_most(self.original.body.decode(errors="replace"))
+            if self._tokens <= self.allowed_tokens or visit.backend.overflow is not Overflow.CUTS:
+                return self.original
+            outcome = CannotFit(Obstacle.PINNED, Size(self._tokens))
+        if isinstance(outcome, Attempt):
+            return outcome if outcome.report else self.original
+        key_refused = visit.model.failure and visit.model.failure.status in KEY_REFUSED
+        return self.original if key_refused else outcome
 
     async def after_refusal(
         self, refusal: Refusal, refused: Attempt, is_last: bool
@@ -112,6 +145,8 @@ class Fitter:
         """An attempt that leaves more room than this one of so many tokens did, if any does."""
         self.answered(cut_off, tokens, at_windows_end=True)
         attempt = await self.prepare()
+        if isinstance(attempt, CannotFit):
+            return None
         gain = tokens - self.most_tokens(attempt)
         window = self._visit.limits.window
         return attempt if window and gain >= window.value * _WORTH_A_RETRY else None
@@ -139,7 +174,8 @@ class Fitter:
             self._thread.original = Count(self.outline, tokens)
             return
         self._thread.trimmed = Count(Outline.of(attempt.prompt), tokens)
-        if attempt.images and tokens > self.limit.tokens:  # they cost more than we allowed for
+        # Its images, or text that we had to estimate, cost more than we allowed for.
+        if (attempt.images or self._visit.has_guessed) and tokens > self.limit.tokens:
             self._thread.correct(
                 not self.estimating, attempt.trim.size.tokens, tokens, attempt.images
             )
@@ -153,21 +189,19 @@ class Fitter:
             return False
         if self.estimating:
             return (await self.size()).tokens > allowed
-        verdict = judge(bounds.narrowed(self.outline, self._thread.original), allowed)
+        verdict = judge(self.bounds, allowed)
         if verdict is not Verdict.COUNT_IT:
             return verdict is Verdict.OVER
-        return await self._count_original() > allowed
+        return await self.count_original() > allowed
 
     def most_tokens(self, attempt: Attempt) -> int:
         """The size of an attempt, or an upper bound where it has not been counted."""
-        if attempt.report:
-            return attempt.report.after
-        return Bounds.by_bytes(attempt.body).narrowed(self.outline, self._thread.original).most
+        return attempt.report.after if attempt.report else self.bounds.most
 
     async def count(self, attempt: Attempt) -> int | None:
         """The size of an attempt, counted if it can be. None if it is sure to be refused."""
         try:
-            tokens = attempt.report.after if attempt.report else await self._count_original()
+            tokens = attempt.report.after if attempt.report else await self.count_original()
         except CallFailed as failure:
             return None if failure.status in KEY_REFUSED else self.most_tokens(attempt)
         except Unreadable:
@@ -237,7 +271,7 @@ class Fitter:
         if self.estimating or images or refused.trim or theirs > ours * _FAR_OFF:
             self._thread.correct(not self.estimating, ours, theirs, images)
 
-    async def _count_original(self) -> int:
+    async def count_original(self) -> int:
         if self._tokens is not None:
             return self._tokens
         counter, document = self._counter, await self.request.document()
@@ -284,7 +318,10 @@ class Fitter:
 
     @property
     def _thread(self) -> Thread:
-        return self._threads.find(self._scope, self.outline)
+        thread = self._threads.find(self._scope, self.outline)
+        if self._visit.cuts_silently:
+            thread.image_tokens = max(thread.image_tokens, silent.IMAGE_TOKENS)
+        return thread
 
     @property
     def _counter(self) -> Counter:
@@ -292,6 +329,8 @@ class Fitter:
         if scope not in self._counters:
             self.request.progress = self._threads.progress_of(self._thread)
             hurried, patient = map(self._visit.tokenizer, (HURRIED_SECONDS, PATIENT_SECONDS))
+            if self._visit.cuts_silently:
+                hurried = patient = silent.SafeTokenizer(patient, self._visit)
             if hurried and patient and not self.estimating:
                 counter: Counter = ExactCounter(self.request, hurried, patient, self._counts, scope)
             else:

@@ -1,5 +1,7 @@
 """Passing on the reply that the client is to get, and learning from it."""
 
+from collections.abc import Awaitable, Callable
+
 from aiohttp import web
 
 from skein_proxy.apis import usage
@@ -15,6 +17,9 @@ from skein_proxy.http.relay import relay
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.stream import Stream, as_error
 from skein_proxy.http.turn import Turn
+from skein_proxy.trim.report import Report
+
+Audit = Callable[[usage.Usage, Report | None], Awaitable[Report | None]]
 
 
 class Delivery:
@@ -27,6 +32,7 @@ class Delivery:
         outlet: Outlet,
         record: Record,
         endings: Endings,
+        audit: Audit | None,
         *,
         restate: bool,
         verbatim: bool,
@@ -36,6 +42,7 @@ class Delivery:
         self._outlet = outlet
         self._record = record
         self._endings = endings
+        self._audit = audit
         self._restate = restate
         self._verbatim = verbatim
         self.ending: Ending | None = None  # set if the model's reply reached the client
@@ -46,14 +53,14 @@ class Delivery:
         await self._look_up_for_header(reply)
         if reply.is_stream:
             return await self._pass_stream(reply, turn)
-        passed = self._outlet.headers(reply.headers)
         if not reply.is_whole:
+            passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
-        self._ended(self._endings.read([reply.parsed]))
+        await self._ended(self._endings.read([reply.parsed]))
         body = reply.body if self._verbatim else self._endings.mark_body(reply.body)
         if self._removed:
             body = usage.restate_body(self._api, body, self._removed)
-        return web.Response(body=body, headers=passed)
+        return web.Response(body=body, headers=self._outlet.headers(reply.headers))
 
     async def _pass_error(self, reply: Reply) -> web.StreamResponse:
         if reply.status in KEY_REFUSED:
@@ -70,7 +77,7 @@ class Delivery:
         record = self._record
         response = await self._outlet.begin_stream(reply.headers)
         if record.report and response.headers.get(headers.TRIMMED) != str(record.report):
-            await response.write(f": {headers.TRIMMED}: {record.report}\n\n".encode())
+            await self._report_in(response)
         endings = None if self._verbatim else self._endings
         stream = Stream(reply, self._outlet, self._api, self._removed, endings)
         try:
@@ -79,7 +86,9 @@ class Delivery:
             # Some clients hang up at the last event, before the backend has closed its reply.
             if stream.is_complete:
                 record.status = response.status
-                self._ended(self._endings.read(stream.ends()))
+                await self._ended(self._endings.read(stream.ends()))
+        if record.report and record.report.by_server:
+            await self._report_in(response)
         if stream.error:
             self._failed_in_stream(ErrorReply(stream.error, reply.status, reply.headers))
         elif not stream.is_complete:
@@ -87,6 +96,9 @@ class Delivery:
             record.fail(broken.status, broken.code)
             self._visit.catalog.lost_backend()
         return response
+
+    async def _report_in(self, stream: web.StreamResponse) -> None:
+        await stream.write(f": {headers.TRIMMED}: {self._record.report}\n\n".encode())
 
     async def _look_up_for_header(self, reply: Reply) -> None:
         """The model is running now, so this may be the first chance to learn its window."""
@@ -96,10 +108,12 @@ class Delivery:
         if not can_wait and self._visit.look_again():
             await self._visit.hold()
 
-    def _ended(self, ending: Ending) -> None:
-        self.ending = ending
-        self._record.tokens, self._record.cut_off = ending.prompt_tokens, ending.at_windows_end
+    async def _ended(self, ending: Ending) -> None:
+        self._record.tokens, self._record.cut_off = ending.used.prompt, ending.at_windows_end
         self._visit.look_again()
+        if self._audit:
+            self._record.report = await self._audit(ending.used, self._record.report)
+        self.ending = ending
         if ending.doubts_window:
             self._visit.model.schedule.arm()
 

@@ -12,7 +12,7 @@ ALMOST_EMPTY = 128  # tokens in a reply that an unknown window cut short
 
 
 class Ending(Struct, frozen=True, gc=False):
-    prompt_tokens: int | None
+    used: usage.Usage
     at_cap: bool  # the client's own
     at_windows_end: bool  # and short of the cap
     doubts_window: bool  # it shows a window other than the one that we know
@@ -39,7 +39,7 @@ class Endings:
         at_end = bool(window and read < window <= read + written and not at_cap)
         stopped_early = 0 < written < ALMOST_EMPTY and not at_cap
         stopped_early = stopped_early and any(map(self._api.stopped_at_length, objects))
-        return Ending(used.prompt, at_cap, at_end, stopped_early or bool(window and read >= window))
+        return Ending(used, at_cap, at_end, stopped_early or bool(window and read >= window))
 
     def mark_body(self, body: bytes) -> bytes:
         """A reply that was cut off says so, even where the backend called it complete."""

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from skein_proxy.apis.base import Api, Json
 from skein_proxy.backends import overflow_fields
+from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.visit import Visit
 from skein_proxy.trim.report import CannotFit, Obstacle
 from skein_proxy.trim.size import UNLIMITED, Size
@@ -36,6 +37,15 @@ def unreachable(backend: str, cause: object) -> Failure:
         "backend_unreachable",
         f"skein-proxy got no answer from the backend at {backend}: {cause}.",
     )
+
+
+def window_unknown(cause: CallFailed, visit: Visit) -> Failure:
+    said = cause.said[:500].decode(errors="replace")
+    message = (
+        f"{visit.backend.name} might cut this prompt silently, and skein-proxy could not read the "
+        f"model's window: {cause}. {said}"
+    )
+    return Failure(503, "window_unknown", message.strip())
 
 
 def broken_reply() -> Failure:

@@ -1,14 +1,20 @@
 """One generation request: send it, and after a setback change it and send it again."""
 
+from functools import partial
+
 import msgspec
 from aiohttp import ClientError, ClientResponse, hdrs, web
 
 from skein_proxy.apis.base import ConversationApi, Unreadable
+from skein_proxy.apis.legible import as_lenient_servers_read
 from skein_proxy.apis.prompt import Prompt, peek
 from skein_proxy.apis.repair import repair
+from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.client import credentials_in
 from skein_proxy.backends.protocol import CannotLoad, PoolFull, Refusal
+from skein_proxy.backends.readiness import wait_for_window
 from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.audit import audit
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors, headers, incoming
@@ -39,7 +45,9 @@ class Exchange:
         self._route = route
         self._record = record
         prompt = incoming.prompt_in(body)
-        self._original = Attempt(body, prompt or Prompt())
+        self._original = self._legible = Attempt(body, prompt or Prompt())
+        if prompt is None and (legible := as_lenient_servers_read(body)) != body:
+            self._legible = Attempt(legible, incoming.prompt_in(legible) or Prompt())
         self._headers = headers.for_backend(request.headers)
         self._headers[hdrs.ACCEPT_ENCODING] = "identity"
         incoming.label_json(self._headers, body)
@@ -48,7 +56,7 @@ class Exchange:
         self._hands_off |= incoming.lacks_json_type(self._headers)
         catalog, name = (
             services.catalogs.at(route.prefix),
-            route.model or self._original.prompt.model,
+            route.model or self._legible.prompt.model,
         )
         self._visit = Visit(catalog, name, credentials_in(request.headers))
         record.model = self._visit.model
@@ -81,9 +89,15 @@ class Exchange:
             self._visit.end()
 
     async def _first_attempt(self) -> Attempt:
-        api, services, original = self._route.api, self._services, self._original
+        api, services, original = self._route.api, self._services, self._legible
         if self._hands_off or not (isinstance(api, ConversationApi) and original.prompt.items):
-            return original
+            return self._original
+        try:
+            await wait_for_window(self._visit, original.body)
+        except CallFailed as cause:
+            raise errors.window_unknown(cause, self._visit) from None
+        if original is not self._original and not self._visit.cuts_silently:
+            return self._original
         mended = repair(api, original.body, original.prompt)
         if mended and (prompt := peek(mended.body)):
             original, self._repaired = Attempt(mended.body, prompt), mended.calls
@@ -92,7 +106,12 @@ class Exchange:
         self._fitter = Fitter(request, self._visit, services.threads, services.counts)
         if mended and mended.is_recent:
             self._fitter.owe_room()
-        return await self._fitter.prepare()
+        return await self._or_fail(self._fitter, await self._fitter.prepare())
+
+    async def _or_fail(self, fitter: Fitter, outcome: Attempt | CannotFit) -> Attempt:
+        if isinstance(outcome, CannotFit):
+            raise errors.cannot_fit(outcome, await fitter.size(), fitter.limit, self._visit)
+        return outcome
 
     async def _report_on(self, attempt: Attempt) -> Report | None:
         """Mended calls are reported too, with or without a trim."""
@@ -128,8 +147,8 @@ class Exchange:
             visit.model.schedule.arm()  # it may be loading anew, at another size
         if reply.status == 200 and reply.is_whole and may_retry and self._fitter:
             ending = self._endings.read([reply.parsed])
-            if ending.at_windows_end and ending.prompt_tokens:
-                return await self._fitter.after_cut_reply(attempt, ending.prompt_tokens)
+            if ending.at_windows_end and ending.used.prompt:
+                return await self._fitter.after_cut_reply(attempt, ending.used.prompt)
         return None
 
     async def _trim_again(self, refused: Attempt, refusal: Refusal) -> Attempt | None:
@@ -145,9 +164,7 @@ class Exchange:
             outcome = await fitter.after_refusal(refusal, refused, is_last=sends_left == 1)
         else:
             outcome = CannotFit(Obstacle.REFUSED, await fitter.size())
-        if isinstance(outcome, CannotFit):
-            raise errors.cannot_fit(outcome, await fitter.size(), fitter.limit, self._visit)
-        return outcome
+        return await self._or_fail(fitter, outcome)
 
     async def _deliver(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
         delivery = Delivery(
@@ -156,6 +173,7 @@ class Exchange:
             self._outlet,
             self._record,
             self._endings,
+            partial(audit, self._fitter, self._visit, attempt) if self._fitter else None,
             restate=self._services.restates_usage,
             verbatim=self._hands_off,
         )
@@ -165,7 +183,10 @@ class Exchange:
             return await delivery.pass_on(reply, turn)
         finally:
             if self._fitter and (ending := delivery.ending):
-                self._fitter.answered(attempt, ending.prompt_tokens, ending.at_windows_end)
+                # After a cut by the server, its usage is not the size of this prompt.
+                was_cut = self._record.report and self._record.report.by_server
+                tokens = None if was_cut else ending.used.prompt
+                self._fitter.answered(attempt, tokens, ending.at_windows_end)
 
     @property
     def _overfilled_pool(self) -> bool:

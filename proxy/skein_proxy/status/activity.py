@@ -75,6 +75,8 @@ class Activity:
                     self._log.warning(
                         advice, model=name, configured=setback.requested_ctx, id=record.id
                     )
+            if record.report and record.report.by_server:
+                self._log.warning("the server cut the prompt", model=name, id=record.id)
             if record.report:
                 counts = msgspec.structs.asdict(record.report)
                 self._log.info("trimmed", model=name, **counts, id=record.id)

@@ -107,7 +107,7 @@ class Report(Struct, frozen=True):
     """One trim, for the header, the log, the metrics and the page.
 
     `before` and `after` are tokens, `slimmed` is tools, `repaired` is calls that had been cut off,
-    and the others are messages.
+    and the others are messages. `by_server` is tokens that the server itself dropped silently.
     """
 
     before: int
@@ -118,6 +118,7 @@ class Report(Struct, frozen=True):
     recalled: int = 0
     slimmed: int = 0
     repaired: int = 0
+    by_server: int = 0
 
     @classmethod
     def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":
@@ -130,7 +131,8 @@ class Report(Struct, frozen=True):
         return max(self.before - self.after, 0)
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self.__struct_fields__)
+        names = (name for name in self.__struct_fields__ if name != "by_server" or self.by_server)
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
 
 class Obstacle(Enum):

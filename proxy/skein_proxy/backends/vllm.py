@@ -1,0 +1,105 @@
+"""vLLM. It counts for us and refuses what does not fit, but its refusal has no usable figures."""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from skein_proxy.apis.base import Json
+from skein_proxy.backends.caller import Caller, CallFailed, Limit
+from skein_proxy.backends.listing import Listed, Listing
+from skein_proxy.backends.protocol import Backend, ErrorReply, Refusal, Setback, Target, Tokenizer
+
+OWNER = "vllm"
+OVERFLOW_TYPE = "BadRequestError"
+OVERFLOW_PARAMS = ("input_tokens", "input_text")
+
+# The messages API has no `param`, and nor have older releases, so there the words decide.
+_OVERFLOW_WORDS = re.compile("maximum context length|context length is only|maximum model length")
+# Older releases refuse unless the prompt and the whole output cap fit together.
+_CAP_WORDS = re.compile(r"[1-9][0-9]* output tokens|in the completion|tokens' is too large")
+
+# /tokenize takes one text. A control character is a token of its own in every vocabulary, and so
+# keeps many texts apart in one call.
+_SEPARATOR, _STAND_IN = "\x02", "\x03"
+
+
+class Entry(Listed):
+    max_model_len: Limit = None
+    parent: str | None = None  # of a LoRA adapter, which has its parent's window
+    root: object = None
+
+
+def read_refusal(reply: ErrorReply) -> Refusal | None:
+    error, words = reply.error, str(reply.error.get("message"))
+    if error.get("type") != OVERFLOW_TYPE:
+        return None
+    if error.get("param") not in OVERFLOW_PARAMS and not _OVERFLOW_WORDS.search(words):
+        return None
+    return Refusal("server", None, None, counts_cap=bool(_CAP_WORDS.search(words)))
+
+
+class Vllm(Backend):
+    name = "vLLM"
+    how_to_enlarge = "Start vLLM with a larger --max-model-len"
+    counting = "with the server's own tokenizer and chat template"
+    refusal_type = OVERFLOW_TYPE
+    refusal_has_figures = False
+
+    @classmethod
+    async def recognises(cls, listing: Listing, ask: Caller) -> bool:
+        return listing.owner == OWNER
+
+    async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
+        entries = {entry.id: entry for entry in listing.entries(Entry)}
+        entry = entries.get(name or next(iter(entries), ""))  # with no name, it takes the first
+        if entry is None:
+            return Target()
+        window = entry.max_model_len or entries.get(entry.parent or "", entry).max_model_len
+        return Target(entry.id, True, window, version=entry.root)
+
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
+        return VllmTokenizer(ask, target.id or name)
+
+    def read_setback(self, reply: ErrorReply) -> Setback | None:
+        return read_refusal(reply)
+
+
+class _Tokens(msgspec.Struct):
+    tokens: list[int]
+
+
+class _Text(msgspec.Struct):
+    prompt: str
+
+
+class VllmTokenizer:
+    def __init__(self, ask: Caller, model: str) -> None:
+        self._ask = ask
+        self._model = model
+
+    async def render(self, chat: Json) -> str:
+        """It renders only on the way to tokens, so those are turned back into text."""
+        messages = [
+            {"reasoning": message["reasoning_content"], **message}
+            if "reasoning_content" in message
+            else message
+            for message in chat["messages"]
+        ]
+        body = {"model": self._model, "tokens": await self._tokenize(chat | {"messages": messages})}
+        return (await self._ask.post("/detokenize", body, _Text)).prompt
+
+    async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:
+        """A rendered prompt has its opening token already."""
+        filled = [text.replace(_SEPARATOR, _STAND_IN) + _SEPARATOR for text in texts if text]
+        if not filled:
+            return [0] * len(texts)
+        tokens = await self._tokenize({"prompt": "".join(filled), "add_special_tokens": False})
+        ends = [at for at, token in enumerate(tokens) if token == tokens[-1]]
+        if len(ends) != len(filled):
+            raise CallFailed("/tokenize did not keep the texts apart")
+        counts = (end - start - 1 for start, end in zip([-1, *ends], ends, strict=False))
+        return [next(counts) if text else 0 for text in texts]
+
+    async def _tokenize(self, body: Json) -> list[int]:
+        return (await self._ask.post("/tokenize", body | {"model": self._model}, _Tokens)).tokens

@@ -1,0 +1,60 @@
+"""Noticing that a server has cut a prompt all the same, from the usage in its reply.
+
+That happens when its window has shrunk since we last looked, or is not what it reports, and when a
+reply runs on past the window's end. A reply whose usage is as expected costs no call.
+"""
+
+from msgspec.structs import replace
+
+from skein_proxy.apis.base import Unreadable
+from skein_proxy.apis.usage import Usage
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.fitter import Fitter
+from skein_proxy.fit.request import Attempt, Request
+from skein_proxy.fit.silent import fewest_tokens
+from skein_proxy.trim.report import Report
+
+_NOISE = 16  # tokens by which two counts of one prompt may differ
+_SPARSE = 5  # bytes for each token read, beyond which the text is looked at
+_SMALLEST_CUT = 512  # no server cuts a prompt of fewer tokens
+
+
+async def audit(
+    fitter: Fitter, visit: Visit, attempt: Attempt, used: Usage, report: Report | None
+) -> Report | None:
+    """The attempt's report, with any cut by the server added to it."""
+    sizes = await _sent_and_kept(fitter, visit, attempt, used)
+    if sizes is None:
+        return report
+    sent, kept = sizes
+    return replace(report or Report(sent, sent, 0, 0, 0), after=kept, by_server=sent - kept)
+
+
+async def _sent_and_kept(
+    fitter: Fitter, visit: Visit, attempt: Attempt, used: Usage
+) -> tuple[int, int] | None:
+    read, window = used.prompt, visit.limits.values[0]
+    if not (visit.cuts_silently and read and window):
+        return None
+    total = read + (used.reply or 1)
+    try:
+        too_few = await _is_too_few(read, Request(fitter.request.api, attempt, None))
+        # The count that this is held against is the server's own, or as good.
+        has_fallen = not (attempt.trim or visit.has_guessed) and read + _NOISE < fitter.bounds.least
+        if not (too_few or has_fallen or total > window):
+            return None
+        await visit.refresh()
+        sent = attempt.report.after if attempt.report else await fitter.count_original()
+    except Unreadable:
+        return (read + 1, read) if read >= window else None
+    window = visit.limits.values[0] or window
+    if read < sent and (too_few or sent > window):
+        return sent, read
+    # To go on at the window's end, it forgets at least as much of the prompt as it adds.
+    return (read, max(read - (total - window), 0)) if total > window else None
+
+
+async def _is_too_few(read: int, sent: Request) -> bool:
+    if len(sent.original.body) < max(read, _SMALLEST_CUT) * _SPARSE:
+        return False
+    return await fewest_tokens(sent) > max(read, _SMALLEST_CUT)

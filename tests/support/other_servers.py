@@ -1,0 +1,147 @@
+"""Stand-ins for servers that the tests cannot start, in front of a real llama-server.
+
+That one's window is the true one. Where it refuses a prompt, each does what its own server would.
+"""
+
+import json
+
+import aiohttp
+from aiohttp import web
+
+from tests.support import wire
+from tests.support.client import PATHS
+from tests.support.conversations import request as request_for
+from tests.support.conversations import user
+from tests.support.doubles import Front
+
+WINDOW = 2048
+APIS = {path: api for api, path in PATHS.items()}
+
+
+def listing(**fields):
+    return {"object": "list", "data": [{"id": "tiny", "object": "model", **fields}]}
+
+
+class Generic(Front):
+    """Cuts silently, down to a few tokens. `reports` are the routes that it has."""
+
+    def __init__(self, upstream, reports=None):
+        super().__init__(upstream)
+        self.window = WINDOW  # as it reports it
+        self.overflows = 0
+        self._reports = reports
+
+    def reports(self):
+        return self._reports
+
+    async def route(self, request, call):
+        if request.path in self.reports():
+            return web.json_response(self.reports()[request.path])
+        if request.path not in APIS:
+            return await self.other(request, call)
+        response = await self.forward(request, call.path, call.body)
+        if response.status == 400 and b"exceed_context_size_error" in response.body:
+            self.overflows += 1
+            return await self.overflow(request, call)
+        return response
+
+    async def other(self, request, call):
+        return web.json_response({"detail": "Not Found"}, status=404)
+
+    async def overflow(self, request, call):
+        kept = {name: call.json[name] for name in ("stream", "stream_options") if name in call.json}
+        cut = request_for(APIS[request.path], [user("the end")], **kept)
+        return await self.forward(request, call.path, json.dumps(cut))
+
+    async def ask(self, path, body):
+        async with (
+            aiohttp.ClientSession() as session,
+            session.post(self.upstream + path, json=body, raise_for_status=True) as reply,
+        ):
+            return await reply.json()
+
+    async def tokens(self, body):
+        text = body.get("prompt") or (await self.ask("/apply-template", body))["prompt"]
+        return (await self.ask("/tokenize", {"content": text}))["tokens"]
+
+
+class LmStudio(Generic):
+    """From its REST documentation, and its bug tracker for the answer to an unknown route."""
+
+    def __init__(self, upstream, loaded=True, api="v1"):
+        super().__init__(upstream)
+        self.loaded = loaded
+        self.api = api
+
+    def reports(self):
+        instance = {"id": "tiny", "config": {"context_length": self.window}}
+        model = {"type": "llm", "max_context_length": 131072}
+        newer = model | {"key": "tiny", "loaded_instances": [instance] * self.loaded}
+        older = model | {"id": "tiny", "state": "loaded" if self.loaded else "not-loaded"}
+        older |= {"loaded_context_length": self.window} if self.loaded else {}
+        native = {"v1": {"models": [newer]}, "v0": {"object": "list", "data": [older]}}[self.api]
+        return {
+            "/v1/models": listing(owned_by="organization_owner"),
+            f"/api/{self.api}/models": native,
+        }
+
+    async def route(self, request, call):
+        self.loaded |= call.generates
+        return await super().route(request, call)
+
+    async def other(self, request, call):
+        said = f"Unexpected endpoint or method. ({call.method} {call.path}). Returning 200 anyway"
+        return web.json_response({"error": said})
+
+
+class IkLlama(Generic):
+    """With two slots, so that the size in its list is twice the window."""
+
+    def reports(self):
+        meta = {"n_ctx_train": 131072}
+        return {"/v1/models": listing(owned_by="llamacpp", meta=meta, max_model_len=2 * WINDOW)}
+
+    async def other(self, request, call):
+        return await self.forward(request, call.path, call.body)
+
+
+class KoboldCpp(Generic):
+    def reports(self):
+        return {
+            "/v1/models": listing(owned_by="koboldcpp", status={"value": "loaded"}),
+            "/props": {"total_slots": 1, "default_generation_settings": {"n_ctx": self.window}},
+        }
+
+
+class Vllm(Generic):
+    """Its list and its refusals are recorded. `counts_cap` is from the source of release 0.16."""
+
+    counts_cap = False
+
+    def reports(self):
+        return {"/v1/models": json.loads(wire.recorded("vllm/models")["body"])}
+
+    async def route(self, request, call):
+        if self.counts_cap and request.path == PATHS["chat"]:
+            size, cap = len(await self.tokens(call.json)), call.json["max_tokens"]
+            if size + cap > WINDOW:
+                message = (
+                    f"You passed {size} input tokens and requested {cap} output tokens. However, "
+                    f"the model's context length is only {WINDOW} tokens"
+                )
+                error = {"message": message, "type": "BadRequestError", "param": "input_tokens"}
+                return web.json_response({"error": error}, status=400)
+        return await super().route(request, call)
+
+    async def other(self, request, call):
+        if request.path == "/detokenize":
+            return web.json_response({"prompt": (await self.ask(call.path, call.json))["content"]})
+        if request.path == "/tokenize" and call.json.keys() & {"prompt", "messages"}:
+            tokens = await self.tokens(call.json)
+            counted = {"count": len(tokens), "max_model_len": WINDOW, "tokens": tokens}
+            return web.json_response(counted)
+        return await super().other(request, call)
+
+    async def overflow(self, request, call):
+        case = wire.recorded(f"vllm/overflow-{APIS[request.path]}")
+        return web.Response(status=case["status"], body=case["body"], headers=case["headers"])
