@@ -50,7 +50,7 @@ class ScriptedBackend(Front):
         chat = wire.as_chat(api, call.json)
         status, rendered = await self._post("/apply-template", chat)
         if status != 200:
-            self.errors.append(rendered["error"]["message"][-200:])
+            self.errors.append(rendered["error"]["message"][:200])
             return web.json_response(rendered, status=status)
         tokens = await self._count(rendered["prompt"])
         if tokens >= self.window:
@@ -102,22 +102,28 @@ class ScriptedBackend(Front):
 
 
 class LongWinded(ScriptedBackend):
-    """Its command for one edit is some 4,000 tokens long, and stops at the window's end."""
+    """The first edit that has too little room takes a long command, each time that it is tried."""
 
+    LENGTH = 8000  # tokens
     calls_cut = 0
+    _long_part = None
 
     async def reply(self, chat, tokens):
         reply = await super().reply(chat, tokens)
-        step = self.steps[-1]
-        if not (reply.call and isinstance(step, model.Edit) and step.part == 3):
+        step, room = self.steps[-1], self.window - tokens
+        if not (reply.call and isinstance(step, model.Edit)):
+            return reply
+        if room < self.LENGTH:
+            self._long_part = self._long_part or step.part
+        if step.part != self._long_part:
             return reply
         name, arguments = reply.call
-        arguments = json.dumps({"cmd": f": {'and ' * 4000}; {json.loads(arguments)['cmd']}"})
-        length, room = await self._count(arguments), self.window - tokens
-        if length > room:
+        command = f": {'and ' * self.LENGTH}; {json.loads(arguments)['cmd']}"
+        arguments = json.dumps({"cmd": command})
+        if room < self.LENGTH:
             self.calls_cut += 1
-            arguments, length = arguments[: len(arguments) * room // length - 60], room
-        return replace(reply, call=(name, arguments), reply_tokens=length)
+            arguments = arguments[: room * len("and ")]
+        return replace(reply, call=(name, arguments), reply_tokens=min(room, self.LENGTH))
 
 
 def _shown(messages):

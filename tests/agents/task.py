@@ -8,7 +8,7 @@ import hashlib
 import random
 
 PARTS = range(1, 16)
-LINES = 140  # about 1,900 tokens
+LINES = 100  # about 2,000 tokens
 RULE_FROM = 5
 TURN_ENDS = (4, 7, 15)
 

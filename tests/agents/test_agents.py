@@ -84,9 +84,9 @@ def test_qwen_codes_first_request_is_answered_though_it_is_larger_than_the_windo
 
 
 def test_codex_carries_on_past_a_call_that_the_windows_end_cut():
-    alone = tried(trials.cut_call, "codex", 16384, "no-proxy")
+    alone = tried(trials.cut_call, "codex", 32768, "no-proxy")
     assert not alone["finished"]
-    assert alone["backend_errors"]
-    found = tried(trials.cut_call, "codex", 16384, "run")
+    assert "Failed to parse tool call arguments" in alone["backend_errors"][0]
+    found = tried(trials.cut_call, "codex", 32768, "run")
     assert_finished(found)
     assert found["calls_cut"] == 1

@@ -120,14 +120,14 @@ async def large_file(agent, window):
 
 
 async def cut_call(agent, window, way):
+    """The call is cut in the second turn. The third shows whether the session can be resumed."""
     async with desk_for(agent, window) as desk:
         backend = await desk.start_backend(LongWinded)
-        code = await desk.take_turn(
-            await desk.set_up(way, backend), task.turn(1, 4), False, backend
-        )
+        command = await desk.set_up(way, backend)
+        starts = desk.driver.invocations((4, 10, 11))
         return {
-            "exit_codes": [code],
-            "finished": not task.wrong_files(desk.driver.work, parts=range(1, 5)),
+            "exit_codes": [await desk.start([*command, *words]) for words, _ in starts],
+            "finished": not task.wrong_files(desk.driver.work, parts=range(1, 12)),
             "calls_cut": backend.calls_cut,
             "backend_errors": backend.errors[:2],
             "output": desk.output,
