@@ -39,7 +39,7 @@ async def run(agent_name: str | None, address: str, name: str | None, key: str |
     print("\n\n".join(f"# {block.heading}\n{block.content}" for block in agent.saved()))
     if key:
         tell(f"set {KEY_VARIABLE} to the backend's key where the agent runs.")
-    if warning := agent.too_small():
+    for warning in agent.warnings(for_run=False):
         tell(warning)
 
 

@@ -43,7 +43,7 @@ async def run(
             agent = description(url, model, key)
             tell(f"{model.name} at {backend} {_window_text(model)}.")
             tell(f"see what the model sees at {url}/_proxy/ while {agent.name} runs.")
-            if warning := agent.too_small():
+            for warning in agent.warnings(for_run=True):
                 tell(warning)
             code = await _run_agent(agent, program, arguments)
         log_file.seek(0)

@@ -29,6 +29,11 @@ class Model(NamedTuple):
     ceiling: int | None = None
     verified: bool = False
 
+    @property
+    def size(self) -> int | None:
+        """The window, or the nearest thing to it that is known."""
+        return self.window or self.ceiling
+
 
 class Block(NamedTuple):
     """Settings to keep: valid content for the place that the heading names."""
@@ -84,15 +89,17 @@ class Agent(ABC):
         ceiling = self.model.ceiling
         return ceiling if ceiling and ceiling >= self.compacts_from else None
 
-    def too_small(self) -> str | None:
-        """A warning, if the window is smaller than this agent needs."""
-        size = self.model.window or self.model.ceiling
-        if size is None or size >= self.smallest_window:
-            return None
-        return (
-            f"a window of {size:,} tokens is too small for {self.name}, which needs "
+    def window_under(self, tokens: int) -> bool:
+        return self.model.size is not None and self.model.size < tokens
+
+    def warnings(self, for_run: bool) -> list[str]:
+        """What the user should know about this agent on this window."""
+        if not self.window_under(self.smallest_window):
+            return []
+        return [
+            f"a window of {self.model.size:,} tokens is too small for {self.name}, which needs "
             f"{self.smallest_window:,}. Give the model a larger context size."
-        )
+        ]
 
     def shell_block(self, variables: Mapping[str, str], key_variable: str) -> Block:
         lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]

@@ -1,4 +1,4 @@
-"""Claude Code. All of its settings are variables."""
+"""Claude Code. Its settings are variables."""
 
 from pathlib import Path
 
@@ -18,6 +18,10 @@ _OTHER_PROVIDERS = (
     "CLAUDE_CODE_USE_MANTLE",
     "CLAUDE_CODE_USE_VERTEX",
 )
+
+# With all of its tools it starts at 12,900 tokens, and at 16k has no room for two files.
+_ALL_TOOLS_FROM = 20_000
+_FEW_TOOLS = "--tools=Read,Edit,Write,Bash,Skill"
 
 
 class ClaudeCode(Agent):
@@ -40,7 +44,16 @@ class ClaudeCode(Agent):
             # Without this, an address or a key in the user's settings files beats ours.
             "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
         }
-        return Launch([], environment)
+        return Launch([_FEW_TOOLS] if self.window_under(_ALL_TOOLS_FROM) else [], environment)
+
+    def warnings(self, for_run: bool) -> list[str]:
+        warnings = super().warnings(for_run)
+        if self.window_under(_ALL_TOOLS_FROM):
+            remedy = "it starts with" if for_run else "start it with"
+            warnings.append(
+                f"all of {self.name}'s tools would crowd this window, so {remedy} {_FEW_TOOLS}."
+            )
+        return warnings
 
     def _variables(self) -> dict[str, str]:
         variables = {
