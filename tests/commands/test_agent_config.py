@@ -102,11 +102,11 @@ async def test_an_unknown_window_gets_a_command_that_wakes_the_model(serve, serv
     assert tomllib.loads((await config(proxy, "codex"))[1])["model"] == ODD
 
 
-async def test_an_alias_of_a_running_model_is_known(serve, server, start_proxy):
-    swap = await serve(Swap(server.url))
-    swap.load("tiny")
-    code, out, err = await config(start_proxy(swap), "aider", "--model", "tiny-alias")
-    assert (code, "1792" in out, swap.sends) == (0, True, []), err
+async def test_an_alias_has_its_models_ceiling(serve, server, start_proxy):
+    proxy = start_proxy(await serve(Swap(server.url)))
+    await proxy.chat()
+    code, out, err = await config(proxy, "aider", "--model", "tiny-alias")
+    assert (code, "1792" in out) == (0, True), err
 
 
 async def test_a_key_is_used_and_never_printed(skein, start_proxy):

@@ -122,6 +122,7 @@ async def test_the_log_stays_off_the_screen_and_the_trims_are_summed_up(machine,
 
 async def test_a_model_is_woken_only_if_its_window_is_unknown(machine, serve, server, tap):
     swap = await serve(Swap(server.url))
+    swap.hooks["/upstream/other/props"] = lambda *_: asyncio.sleep(1.5)  # slower than the reply
     machine.install("")
     code, _, err = await machine.run(swap, "--model", "other", "claude-code")
     assert (code, swap.loads, len(swap.sends)) == (0, ["other"], 1)

@@ -57,6 +57,7 @@ def _how_to_wake(url: str, name: str, key: str | None) -> str:
     header = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' if key else ""
     body = json.dumps(wake_request(name))
     return (
-        f"the window of {name} is not known until it runs. Wake it, then run this command again:\n"
+        f"the window of {name} is not known until it has answered through the proxy. "
+        "Wake it, then run this command again:\n"
         f"  curl {shlex.quote(url + WAKE_PATH)}{header} -d {shlex.quote(body)}"
     )
