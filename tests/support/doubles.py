@@ -84,7 +84,7 @@ class Front(Recorder):
     async def forward(self, request, path, body, stream=None):
         headers = {
             name: request.headers[name]
-            for name in ("Authorization", "X-Api-Key")
+            for name in ("Authorization", "X-Api-Key", "Content-Type")
             if name in request.headers
         }
         async with (
