@@ -90,7 +90,7 @@ async def replay(messages, proxy, backend):
 async def main(paths):
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(aiohttp.ClientSession())
-        counter = start_tiny(WINDOW, template=STRICT)
+        counter = start_tiny(WINDOW, template=STRICT.with_name("lenient.jinja"))
         stack.callback(counter.stop)
         ollamas = [OllamaServer(), OllamaServer()]
         for server, window in zip(ollamas, (WINDOW, 4 * WINDOW), strict=True):
