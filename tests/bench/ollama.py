@@ -9,8 +9,6 @@ real llama-server counts it. Ollama reads each run's last prompt, to show that t
 """
 
 import asyncio
-import json
-import lzma
 import re
 import sys
 from contextlib import AsyncExitStack
@@ -23,6 +21,7 @@ from aiohttp.test_utils import TestServer
 
 from scripts import llama
 from scripts.ollama import OllamaServer
+from tests.bench import runs
 from tests.support.client import PATHS, Client
 from tests.support.doubles import Front
 from tests.support.servers import STRICT, ProxyProcess, start_tiny
@@ -106,7 +105,7 @@ async def main(paths):
             proxies[name] = Client(http, process.url)
         passed = True
         for path in paths:
-            messages, fill = json.loads(lzma.decompress(path.read_bytes()))["messages"], {}
+            messages, fill = runs.load(path)["messages"], {}
             for name, backend in backends.items():
                 fills = await replay(messages, proxies[name], backend)
                 fill[name] = mean(fills)

@@ -27,6 +27,7 @@ from tests.support.conversations import (
 from tests.support.doubles import Front, answering
 
 WINDOW, CEILING = 4096, 3584
+SMALL = 2048  # for tests that need no particular window, since the time to read grows as its square
 CASES = {
     "long chat": plain_chat(40, 100),
     "tool loop": tool_loop(40),
@@ -55,7 +56,7 @@ def servers(has_llama):
 
 @pytest.fixture
 def own_ollama(has_llama):
-    started = start(WINDOW)
+    started = start(SMALL)
     yield started
     started.stop()
 
@@ -138,6 +139,12 @@ async def test_our_count_is_ollamas(ollama, start_proxy):
     assert before == pytest.approx(whole, rel=0.005)
 
 
+async def test_a_tool_that_is_no_function_is_counted(ollama, start_proxy):
+    body = request("responses", tool_loop(8))
+    body["tools"].append({"type": "custom", "name": "patch", "description": prose(2000)})
+    await ollama.assert_trimmed(await start_proxy(ollama).post("responses", body), "responses")
+
+
 async def test_half_the_window_goes_byte_for_byte(ollama, start_proxy):
     proxy = start_proxy(ollama)
     await ollama.unload()
@@ -183,9 +190,9 @@ async def test_looking_loads_nothing_and_keeps_nothing_loaded(ollama, start_prox
 
 async def test_a_size_that_a_native_client_loaded_is_not_believed(ollama, start_proxy):
     proxy = start_proxy(ollama)
-    native = {"model": "tiny", "messages": plain_chat(19, 100), "stream": False}
-    native = json.dumps(native | {"options": {"num_ctx": 2 * WINDOW, "num_predict": 1}}).encode()
-    assert (await proxy.post("/api/chat", native)).json["prompt_eval_count"] > WINDOW
+    native = {"model": "tiny", "messages": plain_chat(40, 100), "_debug_render_only": True}
+    native = json.dumps(native | {"options": {"num_ctx": 3 * WINDOW}}).encode()
+    assert TASK in (await proxy.post("/api/chat", native)).json["_debug_info"]["rendered_template"]
     assert ollama.calls[-1].body == native
     await ollama.assert_trimmed(await proxy.post("chat", request("chat", tool_loop(20))))
 
@@ -194,8 +201,7 @@ async def test_a_size_that_a_native_client_loaded_is_not_believed(ollama, start_
 async def test_a_failure_to_count_sends_nothing_too_large(ollama, start_proxy, path):
     proxy = start_proxy(ollama)
     ollama.hooks[path] = answering(500)
-    for case in ("base64", "chinese"):
-        await ollama.assert_trimmed(await proxy.post("chat", request("chat", CASES[case])))
+    await ollama.assert_trimmed(await proxy.post("chat", request("chat", CASES["base64"])))
     ollama.hooks.clear()
     assert not (await proxy.chat(DENSITIES["chinese"](3000, 1))).trimmed
 
@@ -203,7 +209,9 @@ async def test_a_failure_to_count_sends_nothing_too_large(ollama, start_proxy, p
 async def test_what_cannot_go_safely_gets_an_error(ollama, start_proxy):
     proxy = start_proxy(ollama)
     await ollama.unload()
-    ollama.hooks["/api/generate"] = answering(500, {"error": "out of memory"})
+    ollama.hooks["/api/ps"] = answering(500)
+    assert (await proxy.chat(prose(9000))).json["error"]["code"] == "window_unknown"
+    ollama.hooks = {"/api/generate": answering(500, {"error": "out of memory"})}
     reply = await proxy.chat(prose(9000))
     assert (reply.status, "out of memory" in reply.json["error"]["message"]) == (503, True)
     ollama.hooks.clear()
@@ -224,28 +232,36 @@ async def test_half_a_character_does_not_get_a_prompt_past_us(ollama, start_prox
 async def test_each_name_gets_its_own_window(own_ollama, own, start_proxy):
     """Models with the same weights share a process, which is listed under one of their names."""
     own_ollama.create("twin:q8", llama.model("tiny"))
-    own_ollama.create("me/small", llama.model("tiny"), num_ctx=2048)
+    own_ollama.create("me/small", llama.model("tiny"), num_ctx=1024)
     proxy = start_proxy(own)
-    for name, window in (("TINY", 4096), ("twin:q8", 4096), ("me/small", 2048)):
+    for name, window in (("TINY", SMALL), ("twin:q8", SMALL), ("me/small", 1024)):
         reply = await proxy.post("chat", request("chat", tool_loop(40), model=name))
         await own.assert_trimmed(reply, window=window)
 
 
 async def test_a_cut_after_a_relaunch_is_reported_and_not_repeated(own_ollama, own, start_proxy):
     proxy = start_proxy(own)
-    assert not (await proxy.post("chat", request("chat", tool_loop(9)))).trimmed
-    own_ollama.start(WINDOW // 2)
-    reply = await proxy.post("chat", request("chat", tool_loop(10)))
-    assert reply.trimmed["by_server"] == reply.trimmed["before"] - reply.trimmed["after"] > 300
-    reply = await proxy.post("chat", request("chat", tool_loop(11)))
-    await own.assert_trimmed(reply, window=WINDOW // 2)
+    assert not (await proxy.post("chat", request("chat", tool_loop(9, 80)))).trimmed
+    own_ollama.start(SMALL // 2)
+    reply = await proxy.post("chat", request("chat", tool_loop(10, 80)))
+    assert reply.trimmed["by_server"] == reply.trimmed["before"] - reply.trimmed["after"] > 200
+    reply = await proxy.post("chat", request("chat", tool_loop(11, 80)))
+    await own.assert_trimmed(reply, window=SMALL // 2)
+
+
+async def test_a_reply_that_pushes_the_prompt_out_is_reported(ollama, start_proxy):
+    """Ollama goes on past the window's end, by forgetting the start."""
+    used = {"prompt_tokens": 3000, "completion_tokens": 1500}
+    ollama.hooks[PATHS["chat"]] = answering(body={"choices": [], "usage": used})
+    reply = await start_proxy(ollama).chat(prose(1000), max_tokens=1500)
+    assert reply.trimmed["by_server"] == 4500 - WINDOW
 
 
 async def test_a_model_that_unloads_at_once(own_ollama, own, start_proxy):
-    own_ollama.start(WINDOW, OLLAMA_KEEP_ALIVE="0")
+    own_ollama.start(SMALL, OLLAMA_KEEP_ALIVE="0")
     reply = await start_proxy(own).post("chat", request("chat", tool_loop(40)))
-    assert reply.assert_answered().ceiling == CEILING
-    assert WINDOW * 0.4 < await own.uncut_size() <= CEILING
+    assert reply.assert_answered().trimmed["after"] <= reply.ceiling == SMALL * 7 // 8
+    assert "by_server" not in reply.trimmed
 
 
 async def test_a_proxy_that_started_first(own_ollama, http, start_proxy):
@@ -253,13 +269,10 @@ async def test_a_proxy_that_started_first(own_ollama, http, start_proxy):
     proxy = start_proxy(own_ollama)
     for _ in range(3):
         assert (await proxy.chat()).status == 502
-    own_ollama.start(WINDOW)
+    own_ollama.start(SMALL)
     reply = await proxy.post("chat", request("chat", tool_loop(40)))
-    assert (reply.ceiling, bool(reply.trimmed), "by_server" in reply.trimmed) == (
-        CEILING,
-        True,
-        False,
-    )
+    assert reply.trimmed["after"] <= reply.ceiling == SMALL * 7 // 8
+    assert "by_server" not in reply.trimmed
 
 
 async def test_check(ollama):

@@ -129,9 +129,24 @@ async def test_a_cut_below_the_reported_window_is_reported(serve, server, start_
     assert proxy.process.log_text().count("the server cut the prompt") == double.overflows == 3
 
 
-async def test_a_window_that_cannot_be_read_stops_a_long_prompt(serve, server, start_proxy):
-    double = await serve(IkLlama(server.url))
-    double.hooks["/props"] = answering(503)
+async def test_a_prompt_that_a_template_shrinks_is_not_taken_for_a_cut(serve, server, start_proxy):
+    """Usage shows that this text is far cheaper than its estimate. Then old reasoning is hidden."""
+    double = await serve(LmStudio(server.url))
+    proxy, messages = start_proxy(double), [user("\u4e2d" * 200)]
+    for read in (200, 350, 500, 650, 400):
+        used = {"prompt_tokens": read, "completion_tokens": 2}
+        double.hooks[PATHS["chat"]] = answering(body={"choices": [], "usage": used})
+        body = json.dumps(request("chat", messages), ensure_ascii=False).encode()
+        assert not (await proxy.post("chat", body)).assert_answered().trimmed
+        messages += [assistant("Yes."), user("\u4e2d" * 200)]
+
+
+@pytest.mark.parametrize(("make", "path"), [(IkLlama, "/props"), (LmStudio, "/api/v1/models")])
+async def test_a_window_that_cannot_be_read_stops_a_long_prompt(
+    serve, server, start_proxy, make, path
+):
+    double = await serve(make(server.url))
+    double.hooks[path] = answering(503)
     proxy = start_proxy(double)
     reply = await proxy.chat(prose(3000))
     assert (reply.status, reply.json["error"]["code"], double.sends) == (503, "window_unknown", [])

@@ -22,6 +22,8 @@ from skein_proxy.window.guard import Guard
 
 # Beside the tools, the request fields that change what a chat template renders.
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt")
+# The option for tools that have no chat form. Some servers ignore them, and some show them.
+OTHER_TOOLS = "other_tools"
 
 
 class Reading(Struct, frozen=True):
@@ -131,7 +133,11 @@ class Document:
         options: Json = {
             name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields
         }
-        as_chat = self._api.tools_as_chat(objects(self._field("tools") or []))
+        listed = objects(self._field("tools") or [])
+        as_chat = self._api.tools_as_chat(listed)
+        if len(as_chat) < len(listed):
+            others = [tool for tool in listed if not self._api.tools_as_chat([tool])]
+            options[OTHER_TOOLS] = Raw(msgspec.json.encode(others))
         if as_chat:
             options["tools"] = Raw(msgspec.json.encode(as_chat))
         return options

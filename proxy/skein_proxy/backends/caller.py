@@ -66,13 +66,13 @@ class Caller:
                 return None
             raise
 
-    async def has(self, path: str, shape: type[Answer]) -> bool:
-        """Whether this server has such a report. Any status may mean a route that it lacks."""
+    async def has(self, path: str, shape: type[Answer], if_failing: bool = False) -> bool:
+        """Whether this server has such a report. Some answer 401 or 500 to routes they lack."""
         try:
             return await self.get(path, shape) is not None
         except CallFailed as failure:
             if failure.status:
-                return False
+                return if_failing
             raise
 
     async def post(self, path: str, body: object, shape: type[T]) -> T:

@@ -16,6 +16,7 @@ from skein_proxy.backends.protocol import (
     Target,
 )
 
+OWNER = "organization_owner"  # too common a placeholder to go by alone
 MODELS = "/api/v1/models"
 OLDER_MODELS = "/api/v0/models"  # before 0.4
 
@@ -40,7 +41,7 @@ class Entry(Answer):
 
 
 class Models(Answer):
-    models: list[OnErrorOmit[Entry]]
+    models: list[OnErrorOmit[Entry]] = Field(min_length=1)
 
 
 class OlderEntry(Answer):
@@ -69,7 +70,7 @@ class LmStudio(Backend):
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
         if not await listing.is_served(ask):
             return False
-        if await ask.has(MODELS, Models) and await _entries(ask):
+        if await ask.has(MODELS, Models, if_failing=listing.owner == OWNER):
             return True
         return await ask.has(OLDER_MODELS, OlderModels)
 
@@ -90,7 +91,7 @@ class LmStudio(Backend):
         is_listed = models or any(instance.id == name for instance in instances)
         return Target(name if is_listed else None, bool(instances), window)
 
-    async def load(self, target: Target, name: str, ask: Caller) -> None:
+    async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
         """By a one-token chat. Its load route would skip the user's rules for unloading models."""
         if not target.running:
             body = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}

@@ -88,7 +88,8 @@ class Ollama(Backend):
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
         if not await listing.is_served(ask):
             return False
-        return await ask.has("/api/version", Version) and await ask.has("/api/ps", Models)
+        has_version = await ask.has("/api/version", Version)
+        return has_version and await ask.has("/api/ps", Models, if_failing=True)
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         version = await ask.get("/api/version", Version)
@@ -104,19 +105,16 @@ class Ollama(Backend):
             return Target(listed.name, running=bool(listed.remote_host), version=listed.digest)
         return Target(listed.name, True, process.context_length, version=listed.digest)
 
-    async def load(self, target: Target, name: str, ask: Caller) -> None:
+    async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
         """Even if it runs: at a size that a native client chose, our request would reload it."""
-        # Where models unload at once, ours has to stay for long enough to be looked at.
-        for options in ({}, {"keep_alive": _BRIEFLY}):
-            await ask.anew(LOAD_SECONDS).call("POST", "/api/generate", {"model": name, **options})
-            running = await _entries("/api/ps", ask.anew())
-            if (target.running and not target.window) or _named(name, running):
-                return
+        body = {"model": name, "keep_alive": _BRIEFLY} if linger else {"model": name}
+        await ask.anew(LOAD_SECONDS).call("POST", "/api/generate", body)
+        running = await _entries("/api/ps", ask)
+        if running and not _named(name, running):
             weights = await _weights(name, ask)
             for process in running:
                 if weights and await _weights(process.name, ask) == weights:
                     self._shared[str(target.version)] = process
-                    return
 
     def advice(self, window: int | None) -> str | None:
         if window not in (None, DEFAULT_WINDOW):

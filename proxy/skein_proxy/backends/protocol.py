@@ -152,8 +152,11 @@ class Backend(ABC):
 
     # For a request that is about to use the model.
 
-    async def load(self, target: Target, name: str, ask: Caller) -> None:
-        """Have the model running as it will for that request, so that its window can be read."""
+    async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
+        """Have the model running as it will for that request, so that its window can be read.
+
+        `linger` asks it to stay for a moment, on a server that is set to unload models at once.
+        """
         return
 
     # How it counts.

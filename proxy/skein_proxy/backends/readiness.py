@@ -40,14 +40,18 @@ async def _load(visit: Visit) -> CallFailed | None:
     assert target
     if target.running and not model.schedule.due(time.monotonic(), woken=True):
         return None
-    try:
-        await visit.backend.load(target, model.name, visit.catalog.caller(visit.credentials))
-    except CallFailed as failure:
-        return failure
-    if model.look_up:  # it began before the model had loaded
-        await asyncio.wait([model.look_up])
-    await visit.refresh(woken=True)
-    return model.failure
+    for linger in (False, True):
+        ask = visit.catalog.caller(visit.credentials)
+        try:
+            await visit.backend.load(target, model.name, ask, linger)
+        except CallFailed as failure:
+            return failure
+        if model.look_up:  # it began before the model had loaded
+            await asyncio.wait([model.look_up])
+        await visit.refresh(woken=True)
+        if model.failure or (model.target and model.target.running):
+            return model.failure
+    return CallFailed("the model is not listed as loaded") if target.id else None
 
 
 def _server_will_say(failure: CallFailed) -> bool:

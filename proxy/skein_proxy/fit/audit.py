@@ -47,8 +47,9 @@ async def _sent_and_kept(
         sent = attempt.report.after if attempt.report else await fitter.count_original()
     except Unreadable:
         return (read + 1, read) if read >= window else None
-    window = visit.limits.values[0] or window
-    if read < sent and (too_few or sent > window):
+    known, window = window, visit.limits.values[0] or window
+    # Our count errs on the high side, so being over the window proves nothing by itself.
+    if read < sent and (too_few or read >= window or window < min(sent, known)):
         return sent, read
     # To go on at the window's end, it forgets at least as much of the prompt as it adds.
     return (read, max(read - (total - window), 0)) if total > window else None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from skein_proxy.apis.base import Json
+from skein_proxy.apis.document import OTHER_TOOLS
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.backends.visit import Visit
@@ -29,6 +30,7 @@ class SafeTokenizer:
         self._visit = visit
 
     async def render(self, chat: Json) -> str:
+        chat = _with_every_tool(chat)
         if self._renderer:
             try:
                 return await self._renderer.render(chat)
@@ -53,6 +55,17 @@ class SafeTokenizer:
         """Guesses are cached like counts. They must not outlast a failure that may pass."""
         if failure.timed_out or failure.status not in (None, 400, 404, 405, 501):
             self._visit.forgets_counts = True
+
+
+def _with_every_tool(chat: Json) -> Json:
+    """A tool that is no function is counted as one, with its whole definition as description."""
+    if OTHER_TOOLS not in chat:
+        return chat
+    tools = msgspec.json.decode(chat.get("tools", b"[]"))
+    for other in msgspec.json.decode(chat[OTHER_TOOLS]):
+        function = {"name": "tool", "description": _as_json(other)}
+        tools.append({"type": "function", "function": function})
+    return {**chat, "tools": tools}
 
 
 def _spelled_out(chat: Json) -> str:

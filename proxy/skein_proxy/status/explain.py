@@ -60,7 +60,7 @@ async def explain(
             "before": report.before if report else size.tokens,
             "after": report.after if report else size.tokens,
             "limit": fitter.allowed_tokens if limits.window else None,
-            "estimated": fitter.estimating,
+            "estimated": fitter.estimating or visit.has_guessed,
         },
         "guard": {
             "before": guard.as_tokens(size.guard_bytes) if guard else 0,
