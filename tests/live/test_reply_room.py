@@ -66,7 +66,7 @@ def first_call(api, reply):
         return "".join(delta["partial_json"] for delta in deltas)
     turns = [each["choices"][0] for each in reply.events or [reply.json]]
     calls = [(turn.get("delta") or turn.get("message") or {}).get("tool_calls") for turn in turns]
-    return "".join(each[0]["function"]["arguments"] for each in calls if each)
+    return "".join(each[0]["function"]["arguments"] for each in calls if each and not each[0].get("index"))
 
 
 def is_whole(arguments):
