@@ -68,7 +68,7 @@ async def start_proxy(http):
 
     def start(backend, **settings):
         started.append(process := ProxyProcess(getattr(backend, "url", backend), **settings))
-        return Client(http, process.url, process)
+        return Client(http, process.url, process, getattr(backend, "calls", []))
 
     yield start
     for process in started:

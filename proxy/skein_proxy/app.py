@@ -13,6 +13,7 @@ from structlog.typing import FilteringBoundLogger
 from skein_proxy import __version__
 from skein_proxy.apis import CHAT
 from skein_proxy.backends import DEFAULT_URLS
+from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.catalog import Rules
 from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient
@@ -41,6 +42,7 @@ def make_services(settings: Settings, activity: Activity) -> Services:
         client,
         Catalogs(client, rules, activity),
         restates_usage=settings.usage == "untrimmed",
+        inspects=settings.inspect,
         may_shrink=settings.shrink_backend_ctx,
         slims_tools=settings.slim_tools,
     )
@@ -62,6 +64,7 @@ class Proxy:
         route = None if is_ours else incoming.generation_route(request.method, path)
         name = route.api.name if route else "other"
         record = Record(headers.request_id(request.headers), request.method, path, name)
+        record.client = headers.client_name(request.headers)
         try:
             response = await self._dispatch(request, route, record)
         except (asyncio.CancelledError, ConnectionError):
@@ -101,7 +104,7 @@ class Proxy:
                 raise ConnectionError from None  # part of a reply is out, so we can only break off
             message = f"skein-proxy failed. Its log has the details under {record.id}."
             error = Failure(500, "internal_error", message)
-        record.fail(error.status, error.code)
+        record.fail(error.status, error.code, error.message)
         response = error.response(route.api if route else CHAT)
         if error.status == 403 or routes.is_ours(record.path):
             return response  # it tells nothing of the backend, and no page may read it
@@ -117,8 +120,13 @@ class Proxy:
 
 
 @asynccontextmanager
-async def running(settings: Settings, log: FilteringBoundLogger) -> AsyncIterator[int]:
-    """Serve, and yield the port. On leaving, open requests get `shutdown_seconds` to finish."""
+async def running(
+    settings: Settings, log: FilteringBoundLogger, greets: bool = False
+) -> AsyncIterator[int]:
+    """Serve, and yield the port. On leaving, open requests get `shutdown_seconds` to finish.
+
+    With `greets`, the log says what answers at the backend's address.
+    """
     proxy = Proxy(settings, log)
     # Cancelling a handler closes its backend connection, which is what frees the server's slot.
     server = web.Server(
@@ -131,19 +139,41 @@ async def running(settings: Settings, log: FilteringBoundLogger) -> AsyncIterato
     # aiohttp waits this long twice over, and takes zero to mean for ever.
     runner = web.ServerRunner(server, shutdown_timeout=max(settings.shutdown_seconds / 2, 0.01))
     await runner.setup()
+    greeting = None
     try:
         await web.TCPSite(runner, settings.host, settings.port, backlog=2048).start()
+        greeting = asyncio.create_task(_say_what_answers(proxy.services, log)) if greets else None
         yield runner.addresses[0][1]
     finally:
+        if greeting:
+            greeting.cancel()
         await runner.cleanup()
         await proxy.services.close()
+
+
+async def _say_what_answers(services: Services, log: FilteringBoundLogger) -> None:
+    """One look at the model list, which loads nothing. The proxy serves whatever it finds."""
+    catalog, client = services.catalogs.at(), services.client
+    try:
+        models = len((await catalog.identify(catalog.caller({}))).data)
+    except CallFailed as failure:
+        if failure.status in KEY_REFUSED:
+            log.info("the backend answers, and wants a key from each client", backend=client.url)
+        else:
+            said = "the backend is not ready" if failure.status else "no backend answers yet"
+            log.warning(said, backend=client.url, cause=str(failure))
+    else:
+        if models:
+            log.info(f"found {catalog.backend.name}", backend=client.url, models=models)
+        else:
+            log.warning("the backend answers, but lists no models", backend=client.url)
 
 
 async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(settings, log) as port:
+    async with running(settings, log, greets=True) as port:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
             "listening", url=f"http://{host}:{port}", backend=settings.backend, version=__version__

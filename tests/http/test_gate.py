@@ -66,7 +66,6 @@ def test_the_servers_own_tools_are_for_this_machine(path):
 
 async def test_a_foreign_host_reaches_neither_the_backend_nor_the_page(tap, start_proxy):
     proxy, foreign = start_proxy(tap, allowed_hosts="mine.test"), {"Host": "page.test:8090", **PAGE}
-    tap.calls.clear()
     replies = [await proxy.get(path, headers=foreign) for path in ("/props", "/_proxy/")]
     for reply in [*replies, await proxy.chat(headers=foreign)]:
         assert (reply.status, reply.json["error"]["code"]) == (403, "host_not_allowed")

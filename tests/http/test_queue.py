@@ -37,6 +37,7 @@ async def held(tap):
 
 
 async def start_holding(proxy, text, **fields):
+    await proxy.started()
     body = {"messages": [user(text)], "user": "hold", "stream": True, **fields}
     reply = await proxy.http.post(proxy.url + CHAT, json=body)
     await reply.content.readuntil(b"\n\n")

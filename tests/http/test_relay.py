@@ -368,6 +368,5 @@ async def test_a_finished_request_leaves_no_socket(backend, proxy):
         await reader.readuntil(b"data:")
         writer.close()
     await until(lambda: process.num_fds() <= idle + 1)
-    assert [event["status"] for event in proxy.process.events() if event["event"] == "request"] == [
-        499
-    ] * 20
+    await until(lambda: proxy.process.log_text().count('"request"') == 20)
+    assert [event["status"] for event in proxy.process.events() if "status" in event] == [499] * 20

@@ -73,8 +73,8 @@ async def test_a_backend_that_is_still_loading(tap, start_proxy):
     loading = answering(
         503, {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}}
     )
+    proxy = await start_proxy(tap).started()
     tap.hooks = {CHAT: once(loading), "/v1/models": once(loading)}
-    proxy = start_proxy(tap)
     reply = await proxy.chat()
     assert (reply.status, reply.json["error"]["message"], reply.ceiling) == (
         503,

@@ -66,7 +66,8 @@ def first_call(api, reply):
         return "".join(delta["partial_json"] for delta in deltas)
     turns = [each["choices"][0] for each in reply.events or [reply.json]]
     calls = [(turn.get("delta") or turn.get("message") or {}).get("tool_calls") for turn in turns]
-    return "".join(each[0]["function"]["arguments"] for each in calls if each and not each[0].get("index"))
+    parts = [each[0] for each in calls if each and not each[0].get("index")]
+    return "".join(part["function"]["arguments"] for part in parts)
 
 
 def is_whole(arguments):
@@ -129,7 +130,7 @@ async def test_the_text_that_is_being_rewritten_makes_no_room(tap, start_proxy):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_response_that_stops_at_the_clients_cap_says_incomplete(
+async def test_a_response_that_stops_at_the_cap_says_incomplete(
     server, start_proxy, stream
 ):
     proxy = start_proxy(server)

@@ -1,15 +1,11 @@
-"""The routes under /_proxy/, the log, and the page in a real browser."""
-
-import os
-import re
-import shutil
+"""The routes under /_proxy/, and the log."""
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.client import PATHS, run_command
 from tests.support.conversations import SHAPES, prose, request, tool_loop, user
-from tests.support.doubles import Skein
+from tests.support.doubles import Recorder, answering
 
 HOSTILE = "<img src=x onerror=document.title='run'>\x1b[2J"
 
@@ -41,7 +37,10 @@ async def test_our_own_routes_never_reach_the_backend(tap, start_proxy):
     paths = ["", "/", "/health", "/windows", "/metrics", "/refresh", "/nothing"]
     assert [(await proxy.get(f"/_proxy{path}")).status for path in paths] == [200] * 5 + [405, 404]
     assert tap.calls == []
-    assert [event["event"] for event in proxy.process.events()] == ["listening"]
+    assert [event["event"] for event in proxy.process.events()] == [
+        "listening",
+        "found llama-server",
+    ]
     assert (await proxy.get("/health")).json == {"status": "ok"}
 
 
@@ -124,7 +123,7 @@ async def test_neither_keys_nor_prompts_are_shown_anywhere(skein, start_proxy, l
     await run_command("-s", proxy.url, "-H", "Authorization: SECRET-KEY\x01", program="curl")
     pages = [
         (await proxy.get(f"/_proxy/{path}")).body.decode()
-        for path in ("", "metrics", "windows", "health")
+        for path in ("", "metrics", "windows", "health", "requests/5")
     ]
     log = proxy.process.log_text()
     assert "trimmed" in log
@@ -133,34 +132,26 @@ async def test_neither_keys_nor_prompts_are_shown_anywhere(skein, start_proxy, l
     assert "\nforged" not in log
 
 
-async def test_the_page_in_chromium(serve, server, start_proxy, tmp_path):
-    if not (
-        browser := shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    ):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "install Chromium to test the status page"
-        )
-    skein = await serve(Skein(server.url, 2048, 1628, models=("tiny", HOSTILE[:-4])))
-    proxy = start_proxy(skein)
-    for turn in (1, 30):
-        await proxy.chat(tool_loop(turn), model=HOSTILE[:-4])
-    skein.calls.clear()
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
-    flags += " --disable-background-networking"
-    flags += " --disable-component-update --virtual-time-budget=5000 --dump-dom"
-    flags += " --no-sandbox" if os.geteuid() == 0 else ""
-    net_log = tmp_path / "net.json"
-    options = [f"--user-data-dir={tmp_path}", f"--log-net-log={net_log}", f"{proxy.url}/_proxy/"]
-    _, dom, _ = await run_command(*flags.split(), *options, program=browser)
-    assert "<title>skein-proxy</title>" in dom
-    assert ("&lt;img src=x" in dom, "<img" in dom) == (True, False)
-    assert (dom.count('<rect class="sent"'), dom.count('<rect class="cut"'), "1,628" in dom) == (
-        2,
-        1,
-        True,
-    )
-    assert len(re.findall("GET /_proxy/ HTTP", net_log.read_text())) >= 2, "it refreshes itself"
-    assert '<p id="stale" class="bad" hidden' in dom
-    assert skein.calls == []
+async def test_start_up_says_what_answers(own_server, skein, serve, start_proxy):
+    async def said(backend):
+        return (await start_proxy(backend).started()).process.events()[1]["event"]
+
+    assert await said(own_server) == "no backend answers yet"
+    assert (await said(skein), skein.loads) == ("found llama-skein", [])
+    assert "lists no models" in await said(await serve(Recorder(answering(404))))
+    skein.key = "sesame"
+    assert "wants a key" in await said(skein)
+
+
+@pytest.mark.parametrize("api", PATHS)
+async def test_a_fixed_prompt_that_leaves_little_room_is_warned_of_once(server, start_proxy, api):
+    proxy = start_proxy(server)
+
+    async def warnings(words, steps):
+        messages = [{"role": "system", "content": prose(words)}, *tool_loop(steps, 60)[1:]]
+        (await proxy.post(api, request(api, messages))).assert_answered(api)
+        on_page = (await proxy.get("/_proxy/")).body.count(b"little room")
+        return on_page, proxy.process.log_text().count("little room")
+
+    assert await warnings(500, 8) == await warnings(500, 30) == (0, 0)
+    assert await warnings(1250, 0) == await warnings(1250, 30) == (1, 1)

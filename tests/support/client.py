@@ -62,10 +62,22 @@ class Reply:
 
 
 class Client:
-    def __init__(self, http, url, process=None):
+    """`calls` are a recording backend's. Those of the proxy's start-up are taken out of them."""
+
+    def __init__(self, http, url, process=None, calls=None):
         self.http, self.url, self.process = http, url, process
+        self._calls, self._earlier = calls, len(calls or ())
+
+    async def started(self):
+        if self._calls is not None:
+            await until(lambda: self.process.log_text().count("\n") > 1, pause=0.005)
+            if self._calls is not None:
+                del self._calls[self._earlier :]
+            self._calls = None
+        return self
 
     async def request(self, method, path, **options):
+        await self.started()
         async with self.http.request(method, self.url + path, **options) as reply:
             return Reply(reply.status, reply.headers, await reply.read())
 
@@ -91,12 +103,12 @@ class Client:
         )
 
 
-async def until(condition, seconds=20):
+async def until(condition, seconds=20, pause=0.05):
     """Wait for something that happens behind a request's back."""
     deadline = time.monotonic() + seconds
     while not (result := await outcome if asyncio.iscoroutine(outcome := condition()) else outcome):
         assert time.monotonic() < deadline, "it never happened"
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
     return result
 
 

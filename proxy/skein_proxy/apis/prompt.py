@@ -2,11 +2,13 @@
 
 import codecs
 from collections.abc import Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec import Raw, Struct
 
-from skein_proxy.apis.base import positive_int
+from skein_proxy.apis.base import ROLES, positive_int
+from skein_proxy.trim.conversation import Role
 from skein_proxy.window.guard import Guard
 
 _NOTHING = Raw()
@@ -102,6 +104,20 @@ def is_object(body: bytes) -> bool:
     """Whether the body is a JSON object. It takes no memory to tell."""
     try:
         return _anything.decode(body.removeprefix(codecs.BOM_UTF8)) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def fixed_share(prompt: Prompt) -> float:
+    """How much of a prompt's bytes are its tools and its opening system messages."""
+    outside = len(prompt.tools) + len(prompt.system)
+    opening = takewhile(_is_system_message, prompt.items)
+    return (outside + sum(map(len, opening))) / max(outside + sum(map(len, prompt.items)), 1)
+
+
+def _is_system_message(item: Raw) -> bool:
+    try:
+        return ROLES.get(_guarded.decode(item).role) is Role.SYSTEM
     except (ValueError, RecursionError):
         return False
 

@@ -15,6 +15,7 @@ from skein_proxy.backends.protocol import CannotLoad, PoolFull, Refusal
 from skein_proxy.backends.readiness import wait_for_window
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.audit import audit
+from skein_proxy.fit.crowding import crowding
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors, headers, incoming
@@ -23,7 +24,7 @@ from skein_proxy.http.ending import Endings
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.incoming import Route
 from skein_proxy.http.outlet import Outlet
-from skein_proxy.http.record import Record
+from skein_proxy.http.record import Record, Sight
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.services import Services
 from skein_proxy.http.turn import Turn
@@ -177,16 +178,28 @@ class Exchange:
             restate=self._services.restates_usage,
             verbatim=self._hands_off,
         )
-        if self._fitter and not reply.error:
-            self._fitter.accepted(attempt)
+        fitter = self._fitter
+        if fitter and not reply.error:
+            self._keep_sight(fitter, attempt)
+            fitter.accepted(attempt)
         try:
             return await delivery.pass_on(reply, turn)
         finally:
-            if self._fitter and (ending := delivery.ending):
+            if fitter and (ending := delivery.ending):
                 # After a cut by the server, its usage is not the size of this prompt.
                 was_cut = self._record.report and self._record.report.by_server
                 tokens = None if was_cut else ending.used.prompt
-                self._fitter.answered(attempt, tokens, ending.at_windows_end)
+                fitter.answered(attempt, tokens, ending.at_windows_end)
+                self._record.crowding = crowding(self._visit, attempt, tokens)
+
+    def _keep_sight(self, fitter: Fitter, attempt: Attempt) -> None:
+        """For the page."""
+        if attempt.report and attempt.account:
+            original, api = fitter.original, fitter.request.api
+            bodies = (original.body, attempt.body) if self._services.inspects else None
+            sizes = len(original.prompt.items), len(original.body)
+            self._record.sight = Sight(api, attempt.account, *sizes, bodies)
+            self._record.reply_room = max(fitter.reply_room, self._visit.limits.reserve)
 
     @property
     def _overfilled_pool(self) -> bool:

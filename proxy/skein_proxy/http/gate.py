@@ -39,7 +39,7 @@ class Gate:
 
     def check_path(self, request: web.BaseRequest) -> None:
         # Decoded twice, since a front end and the server behind it may each do so.
-        if is_for_this_machine(unquote(request.path)) and not is_from_this_machine(request):
+        if is_for_this_machine(unquote(request.path)) and not _is_loopback(request.remote or ""):
             message = "skein-proxy relays this route only for clients on its own machine."
             raise Failure(403, "local_only", message)
 
@@ -54,8 +54,11 @@ def _is_local(name: str) -> bool:
     return f".{name}".endswith(".localhost") or _is_loopback(name)
 
 
-def is_from_this_machine(request: web.BaseRequest) -> bool:
-    return _is_loopback(request.remote or "")
+def is_wholly_local(request: web.BaseRequest) -> bool:
+    """Neither relayed for another machine, nor made by a page under a name of its own."""
+    name = _name_in(request.headers.get(hdrs.HOST, "localhost"))
+    is_relayed = hdrs.FORWARDED in request.headers or hdrs.X_FORWARDED_FOR in request.headers
+    return _is_loopback(request.remote or "") and _is_local(name) and not is_relayed
 
 
 @lru_cache(64)

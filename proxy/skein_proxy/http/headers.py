@@ -20,6 +20,7 @@ _HOP_BY_HOP = frozenset(
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 )
 _NOT_TO_BACKEND = _HOP_BY_HOP | {"host", "content-length", "expect", TRIM.lower()}
+_LONGEST_CLIENT = 40
 _DECODED = ("gzip", "deflate", "br", "zstd")  # aiohttp undoes these as it reads
 
 
@@ -42,6 +43,12 @@ def add_ceiling(headers: CIMultiDict[str], ceiling: Ceiling | None) -> None:
     if ceiling:
         headers[CEILING] = str(ceiling.value)
         headers[VERIFIED] = "true" if ceiling.verified else "false"
+
+
+def client_name(headers: Mapping[str, str]) -> str:
+    """The start of the User-Agent, which names the program."""
+    name = headers.get(hdrs.USER_AGENT, "")[:_LONGEST_CLIENT].partition(" (")[0]
+    return name if name.isprintable() else ascii(name)
 
 
 def request_id(headers: Mapping[str, str]) -> str:

@@ -55,7 +55,7 @@ class Outlet:
 
     async def fail(self, failure: Failure) -> web.StreamResponse:
         """Raises it, if it can still be given as a status."""
-        self._record.fail(failure.status, failure.code)
+        self._record.fail(failure.status, failure.code, failure.message)
         self._record.report = None
         if self.stream is None:
             raise failure

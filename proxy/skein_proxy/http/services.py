@@ -24,6 +24,7 @@ class Services:
     restates_usage: bool  # a trimmed reply's usage is that of the untrimmed prompt
     may_shrink: bool  # a model that does not load is configured smaller
     slims_tools: bool  # descriptions may be shortened
+    inspects: bool  # the page may show the text of prompts
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
     grants: Grants = field(default_factory=Grants)

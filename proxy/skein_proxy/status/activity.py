@@ -1,18 +1,19 @@
-"""Turns what happens into log lines, metrics and the page's history. It sees no text or keys."""
+"""Turns what happens into log lines, metrics and the page's history."""
 
 import contextlib
 import time
-from collections import deque
 
 import msgspec
+from cachetools import LRUCache
 from structlog.typing import FilteringBoundLogger
 
 from skein_proxy.backends.catalog import Model
 from skein_proxy.backends.protocol import CannotLoad, Refusal
 from skein_proxy.http.record import Record
+from skein_proxy.status.history import History
 from skein_proxy.status.metrics import Metrics
 
-RECENT_REQUESTS = 120
+_MOST_WARNINGS = 16
 _LONGEST_LOGGED = 200  # characters of a path or a model name
 
 
@@ -20,10 +21,13 @@ class Activity:
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
         self.metrics = Metrics()
-        self.recent: deque[Record] = deque(maxlen=RECENT_REQUESTS)
+        self.history = History()
+        self.warnings: LRUCache[str, str] = LRUCache(_MOST_WARNINGS)  # by model
 
     def finished(self, record: Record) -> None:
-        record.ceiling = _ceiling(record.model) if record.model else None
+        if record.model:
+            record.window, record.ceiling = record.model.limits.values[0], _ceiling(record.model)
+            self.history.add(record)
         self._count(record)
         with contextlib.suppress(OSError, UnicodeError):  # a broken log fails no request
             self._write(record)
@@ -34,6 +38,7 @@ class Activity:
             self._log.warning("look-up failed", model=_name(model), cause=str(model.failure))
 
     def limits_changed(self, model: Model, before: tuple[int | None, int | None]) -> None:
+        self.warnings.pop(_name(model), None)
         figures = zip(("window", "max_safe_ctx"), before, model.limits.values, strict=True)
         for name, old, new in figures:
             if old != new:
@@ -45,7 +50,6 @@ class Activity:
         metrics.requests(record.route, record.status).inc()
         if model:
             metrics.added.observe(record.added)
-            self.recent.append(record)
         if record.waited:
             metrics.waited.observe(record.waited)
         for setback in record.setbacks:
@@ -77,6 +81,9 @@ class Activity:
                     )
             if record.report and record.report.by_server:
                 self._log.warning("the server cut the prompt", model=name, id=record.id)
+            if record.crowding and name not in self.warnings:
+                self.warnings[name] = record.crowding
+                self._log.warning(record.crowding, model=name, id=record.id)
             if record.report:
                 counts = msgspec.structs.asdict(record.report)
                 self._log.info("trimmed", model=name, **counts, id=record.id)

@@ -1,6 +1,8 @@
 """The proxy's own routes."""
 
 import asyncio
+import copy
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -17,10 +19,11 @@ from skein_proxy.backends.client import Credentials, credentials_in
 from skein_proxy.backends.listing import Listing
 from skein_proxy.http import errors
 from skein_proxy.http.errors import Failure
+from skein_proxy.http.gate import is_wholly_local
 from skein_proxy.http.services import Services
-from skein_proxy.status import page
 from skein_proxy.status.activity import Activity
 from skein_proxy.status.explain import explain
+from skein_proxy.status.history import WHOLE_REQUESTS, Entry, Texts, texts_of
 
 PREFIX = "/_proxy/"
 
@@ -38,6 +41,7 @@ class Status:
         self._activity = activity
         self._routes: dict[str, tuple[str, _Handler]] = {
             "": ("GET", self._page),
+            "requests/NUMBER": ("GET", self._view),
             "health": ("GET", self._health),
             "windows": ("GET", self._windows),
             "metrics": ("GET", self._metrics),
@@ -46,7 +50,7 @@ class Status:
         }
 
     async def handle(self, request: web.BaseRequest, path: str, body: bytes) -> web.Response:
-        name = path[len(PREFIX) :].rstrip("/")
+        name = re.sub("^requests/[^/]+$", "requests/NUMBER", path[len(PREFIX) :].rstrip("/"))
         if name not in self._routes:
             known = ", ".join(
                 f"{method} {PREFIX}{name}" for name, (method, _) in self._routes.items()
@@ -68,9 +72,29 @@ class Status:
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _page(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        html = page.render(self._backend(), self._models(), self._activity.recent)
-        headers = {"Content-Security-Policy": page.POLICY, "Cache-Control": "no-store"}
-        return web.Response(text=html, content_type="text/html", headers=headers)
+        from skein_proxy.status import page  # only now, so that starting does not wait for Jinja
+
+        entries, warnings = self._activity.history.entries, self._activity.warnings
+        queued = self._catalogs.queued()
+        html = page.render_page(self._backend(), self._models(), entries, warnings, queued)
+        return web.Response(text=html, content_type="text/html", headers=page.HEADERS)
+
+    async def _view(self, request: web.BaseRequest, body: bytes) -> web.Response:
+        entry = self._activity.history.find(request.path.rstrip("/").rpartition("/")[2])
+        if not (entry and entry.has_view):
+            raise Failure(
+                404, "not_found", f"That request is not kept. See {PREFIX} for those that are."
+            )
+        why_no_text = None
+        if not self._services.inspects:
+            why_no_text = "To see the text as well, start skein-proxy with --inspect."
+        elif not is_wholly_local(request):
+            why_no_text = "The text is shown only on the proxy's own machine."
+        elif not entry.sight:
+            why_no_text = (
+                f"The text is kept for the last {WHOLE_REQUESTS} trimmed requests at most."
+            )
+        return await asyncio.to_thread(_view_of, copy.copy(entry), why_no_text)
 
     async def _refresh(self, request: web.BaseRequest, body: bytes) -> web.Response:
         before = {row["model"]: row for row in self._models()}
@@ -115,6 +139,19 @@ class Status:
 
     def _models(self) -> list[Json]:
         return sorted(map(_row, self._catalogs.known()), key=lambda row: str(row["model"]))
+
+
+def _view_of(entry: Entry, why_no_text: str | None) -> web.Response:
+    from skein_proxy.status import page
+
+    sight = entry.sight
+    account = sight.account() if sight else entry.account
+    assert account
+    texts: Texts = ()
+    if sight and sight.bodies and not why_no_text:
+        texts = texts_of(sight.api, sight.bodies, account)
+    html = page.render_view(entry.record, account, texts, why_no_text)
+    return web.Response(text=html, content_type="text/html", headers=page.HEADERS)
 
 
 def _row(model: Model) -> Json:
