@@ -130,9 +130,7 @@ async def test_the_text_that_is_being_rewritten_makes_no_room(tap, start_proxy):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_response_that_stops_at_the_cap_says_incomplete(
-    server, start_proxy, stream
-):
+async def test_a_response_that_stops_at_the_cap_says_incomplete(server, start_proxy, stream):
     proxy = start_proxy(server)
 
     async def response(headers=None, **fields):
