@@ -23,7 +23,7 @@ from skein_proxy.http.errors import Failure
 from skein_proxy.http.exchange import Exchange
 from skein_proxy.http.forward import forward
 from skein_proxy.http.gate import Gate
-from skein_proxy.http.incoming import Route
+from skein_proxy.http.incoming import Generation, Route
 from skein_proxy.http.record import Record
 from skein_proxy.http.services import Services
 from skein_proxy.logs import describe
@@ -88,7 +88,8 @@ class Proxy:
         body = await incoming.read_body(request, self._settings.max_body_mib)
         record.began = time.monotonic()
         if route:
-            return await Exchange(self.services, request, route, body, record).run(target)
+            asked = Generation.of(request, route, target, body)
+            return await Exchange(self.services, request, asked, record).run()
         if routes.is_ours(record.path):
             return await self._status.handle(request, record.path, body)
         self._gate.check_path(request)

@@ -32,6 +32,14 @@ class Visit:
         return self.catalog.backend
 
     @property
+    def scope(self) -> int:
+        """What counts are filed under, so that no client learns from another's.
+
+        It changes if a look-up in mid-request finds another tokenizer.
+        """
+        return hash((self.model.tokenizer_id, *self.credentials.items()))
+
+    @property
     def pool(self) -> Pool[Any]:
         return self.catalog.pool_of(self.model)
 

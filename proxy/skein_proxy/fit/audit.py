@@ -27,7 +27,7 @@ async def audit(
     if sizes is None:
         return report
     sent, kept = sizes
-    return replace(report or Report(sent, sent, 0, 0, 0), after=kept, by_server=sent - kept)
+    return replace(report or Report(sent, sent), after=kept, by_server=sent - kept)
 
 
 async def _sent_and_kept(

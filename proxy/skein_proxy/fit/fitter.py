@@ -1,8 +1,5 @@
 """What to send for one request: the original while it may fit, and a trim once it cannot."""
 
-from dataclasses import replace
-from functools import cached_property
-
 from skein_proxy.apis.base import Unreadable
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.protocol import Overflow, Refusal
@@ -13,9 +10,8 @@ from skein_proxy.fit.cut import cut, sum_of_pieces
 from skein_proxy.fit.extremes import at_most
 from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
 from skein_proxy.fit.request import Attempt, Request
-from skein_proxy.fit.room import MOST_ROOM, NO_EXTRA_ROOM, ExtraRoom
+from skein_proxy.fit.room import Room
 from skein_proxy.fit.thread import Thread, Threads
-from skein_proxy.trim.plan import Squeeze
 from skein_proxy.trim.report import CannotFit, Obstacle
 from skein_proxy.trim.size import UNLIMITED, Size
 
@@ -32,6 +28,7 @@ class Fitter:
     def __init__(self, request: Request, visit: Visit, threads: Threads, counts: Counts) -> None:
         self.request = request
         self.original = request.original
+        self.room = Room(request, visit, threads)
         self._visit = visit
         self._threads = threads
         self._counts = counts
@@ -40,35 +37,11 @@ class Fitter:
         self.estimating = False  # once set, the tokenizer is left alone
 
     @property
-    def limit(self) -> Size:
-        """What a trimmed prompt may take: it passes the guard and leaves the whole reserve."""
-        limits, guard = self._visit.limits, self.request.guard
-        room = max(limits.reserve, self._visit.set_aside(self.original.prompt.output_cap))
-        return Size(
-            limits.window.value - room if limits.window else UNLIMITED,
-            guard.allows(limits.guard.value) if guard and limits.guard else UNLIMITED,
-        )
-
-    @property
-    def allowed_tokens(self) -> int:
-        """What an untouched prompt may take: its own cap may ask for less than the reserve."""
-        window = self._visit.limits.window
-        return window.value - self.reply_room if window else UNLIMITED
-
-    @property
-    def reply_room(self) -> int:
-        """Where no refusal corrects our count, the whole reserve is also the margin for it."""
-        visit, cap = self._visit, self.original.prompt.output_cap
-        room = reserve = visit.limits.reserve
-        if visit.limits.window and self._extra_room.is_owed:
-            room = int(visit.limits.window.value * MOST_ROOM)
-        margin = reserve if visit.cuts_silently else 1
-        return max(min(room, cap or room), margin, visit.set_aside(cap), 1)
-
-    @property
     def bounds(self) -> Bounds:
         """On the original, by the conversation's last count."""
-        return Bounds.by_bytes(self.original.body).narrowed(self.outline, self._thread.original)
+        return Bounds.by_bytes(self.original.body).narrowed(
+            self.request.outline, self._thread.original
+        )
 
     async def prepare(self) -> Attempt | CannotFit:
         """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is.
@@ -106,7 +79,7 @@ class Fitter:
             outcome = await self.cut() if await self.needs_cut() else self.original
         except Unreadable:
             self._tokens = at_most(self.original.body.decode(errors="replace"))
-            if self._tokens <= self.allowed_tokens or visit.backend.overflow is not Overflow.CUTS:
+            if self._tokens <= self.room.for_prompt or visit.backend.overflow is not Overflow.CUTS:
                 return self.original
             outcome = CannotFit(Obstacle.PINNED, Size(self._tokens))
         if isinstance(outcome, Attempt):
@@ -143,19 +116,13 @@ class Fitter:
 
     async def after_cut_reply(self, cut_off: Attempt, tokens: int) -> Attempt | None:
         """An attempt that leaves more room than this one of so many tokens did, if any does."""
-        self.answered(cut_off, tokens, at_windows_end=True)
+        self.answered(cut_off, tokens, needed_more_room=True)
         attempt = await self.prepare()
         if isinstance(attempt, CannotFit):
             return None
         gain = tokens - self.most_tokens(attempt)
         window = self._visit.limits.window
         return attempt if window and gain >= window.value * _WORTH_A_RETRY else None
-
-    def owe_room(self, is_owed: bool = True) -> None:
-        """Whether this conversation's requests leave more room, from this one on."""
-        extra = self._extra_room
-        if is_owed or extra.is_owed:
-            self._thread.extra_room = replace(extra, hashes=self.outline.hashes, is_owed=is_owed)
 
     def accepted(self, attempt: Attempt) -> None:
         """There will be no more attempts. A reply may take minutes, so drop the parsed body."""
@@ -164,27 +131,27 @@ class Fitter:
         self.request.release_document()
         self._counters.clear()
 
-    def answered(self, attempt: Attempt, tokens: int | None, at_windows_end: bool) -> None:
+    def answered(self, attempt: Attempt, tokens: int | None, needed_more_room: bool) -> None:
         """Keep the backend's count of an attempt, so that the next turn need not be counted."""
         window = self._visit.limits.window
-        self.owe_room(at_windows_end)
+        self.room.owe(needed_more_room)
         if not (tokens and window and len(attempt.body) * 4 > window.value):
             return  # a small prompt's next turn is settled by its bytes
         if attempt.trim is None:
-            self._thread.original = Count(self.outline, tokens)
+            self._thread.original = Count(self.request.outline, tokens)
             return
         self._thread.trimmed = Count(Outline.of(attempt.prompt), tokens)
         # Its images, or text that we had to estimate, cost more than we allowed for.
-        if (attempt.images or self._visit.has_guessed) and tokens > self.limit.tokens:
+        if (attempt.images or self._visit.has_guessed) and tokens > self.room.limit.tokens:
             self._thread.correct(
                 not self.estimating, attempt.trim.size.tokens, tokens, attempt.images
             )
 
     async def needs_cut(self) -> bool:
         """Settled by the cheapest evidence that will do. Raises `CallFailed` and `Unreadable`."""
-        if self._over_guard(self.original) or self._extra_room.squeezes:
+        if self._over_guard(self.original) or self.room.was_squeezed:
             return True
-        allowed, bounds = self.allowed_tokens, Bounds.by_bytes(self.original.body)
+        allowed, bounds = self.room.for_prompt, Bounds.by_bytes(self.original.body)
         if judge(bounds, allowed) is Verdict.FITS:
             return False
         if self.estimating:
@@ -210,14 +177,10 @@ class Fitter:
         return None if window and tokens >= window.value else tokens
 
     async def cut(self, most: Size | None = None) -> Attempt | CannotFit:
-        counter, request, extra = await self._choose_counter(), self.request, self._extra_room
-        if extra.is_owed:
-            lower = Size(self.allowed_tokens, self.limit.guard_bytes)
-            extra = extra.with_squeeze(Squeeze(len(self.original.prompt.items), lower))
-            self._thread.extra_room = replace(extra, hashes=self.outline.hashes)
-        squeezes = extra.squeezes
+        counter, request = await self._choose_counter(), self.request
+        limit, squeezes = self.room.limit, self.room.squeezes_for_cut()
         self._threads.keep(self._thread, request.progress, len(self.original.body))
-        return await cut(request, counter, self._thread, self.limit, self._tokens, most, squeezes)
+        return await cut(request, counter, self._thread, limit, self._tokens, most, squeezes)
 
     async def size(self) -> Size:
         """The original on both meters."""
@@ -250,7 +213,7 @@ class Fitter:
         stopped = target and not target.running and not self._counter.has_counted
         if not (stopped and self._over_guard(self.original)):
             return False
-        limit = Size(UNLIMITED, self.limit.guard_bytes)
+        limit = Size(UNLIMITED, self.room.limit.guard_bytes)
         outcome = await cut(self.request, EstimatingCounter(self.request), Thread(), limit)
         return isinstance(outcome, CannotFit)
 
@@ -280,11 +243,11 @@ class Fitter:
 
     def _note_count(self, tokens: int) -> int:
         self._tokens = tokens
-        self._thread.original = Count(self.outline, tokens)
+        self._thread.original = Count(self.request.outline, tokens)
         return tokens
 
     def _over_guard(self, attempt: Attempt) -> bool:
-        allowed = self.limit.guard_bytes
+        allowed = self.room.limit.guard_bytes
         return len(attempt.body) > allowed and self.request.guard_bytes(attempt) > allowed
 
     def _is_smaller(self, attempt: Attempt, refused: Attempt, size: Size, refusal: Refusal) -> bool:
@@ -295,37 +258,13 @@ class Fitter:
         differs = bool(attempt.report) and attempt.body != refused.body
         return differs and attempt.trim.size.tokens < size.tokens
 
-    @cached_property
-    def outline(self) -> Outline:
-        return Outline.of(self.original.prompt)
-
-    @property
-    def _scope(self) -> int:
-        """What counts are filed under, so that no client learns from another's.
-
-        It changes if a look-up in mid-request finds another tokenizer.
-        """
-        return hash((self._visit.model.tokenizer_id, *self._visit.credentials.items()))
-
-    @property
-    def _extra_room(self) -> ExtraRoom:
-        window = self._visit.limits.window
-        if window and Bounds.by_bytes(self.original.body).most > window.value * MOST_ROOM:
-            extra = self._thread.extra_room
-            if extra.hashes and self.outline.continues(extra.hashes):
-                return extra
-        return NO_EXTRA_ROOM
-
     @property
     def _thread(self) -> Thread:
-        thread = self._threads.find(self._scope, self.outline)
-        if self._visit.cuts_silently:
-            thread.image_tokens = max(thread.image_tokens, silent.IMAGE_TOKENS)
-        return thread
+        return self._threads.of(self._visit, self.request.outline)
 
     @property
     def _counter(self) -> Counter:
-        scope = self._scope
+        scope = self._visit.scope
         if scope not in self._counters:
             self.request.progress = self._threads.progress_of(self._thread)
             hurried, patient = map(self._visit.tokenizer, (HURRIED_SECONDS, PATIENT_SECONDS))

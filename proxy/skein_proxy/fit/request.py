@@ -10,6 +10,7 @@ from msgspec import Struct
 from skein_proxy.apis.base import ConversationApi, Unreadable
 from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import Prompt, guard_count
+from skein_proxy.fit.judge import Outline
 from skein_proxy.fit.thread import Progress
 from skein_proxy.trim.account import Account
 from skein_proxy.trim.report import Report, Trim
@@ -46,6 +47,10 @@ class Request:
         self.guard = guard if guard and api.name in guard.apis else None
         self.progress = Progress()  # the fitter gives it its conversation's, if there is any
         self._document: Document | None = None
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline.of(self.original.prompt)
 
     async def document(self) -> Document:
         """The body, parsed when it is first needed. Raises `Unreadable`."""

@@ -16,8 +16,6 @@ from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.extremes import at_least, at_most
 from skein_proxy.fit.request import Request
 
-IMAGE_TOKENS = 1536  # a high guess: most models take from 256 to 1,300
-
 # What templates say about calling tools takes up to this many tokens.
 _TOOL_PREAMBLE = "word " * 256
 

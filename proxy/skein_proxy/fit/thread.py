@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from skein_proxy.apis.document import Reading
+from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.judge import Count, Outline
-from skein_proxy.fit.room import NO_EXTRA_ROOM, ExtraRoom
-from skein_proxy.trim.plan import Checkpoint
+from skein_proxy.trim.plan import Checkpoint, Squeeze
 from skein_proxy.trim.size import Size
 
 IMAGE_TOKENS = 256  # a low guess, so that no prompt is cut for tokens that it may not have
+_SAFE_IMAGE_TOKENS = 1536  # a high one, where no refusal corrects it: most take 256 to 1,300
 
 _KEY_MESSAGES = 4  # Codex opens every conversation with the same three
 _MOST_MESSAGES = 1 << 18  # in all threads together
@@ -35,6 +36,18 @@ class Progress:
     counts: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the tokenizer's
     checkpoints: LRUCache[Size, Checkpoint] = field(default_factory=lambda: LRUCache(_BUDGETS))
     weight: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ExtraRoom:
+    """After a reply that was cut off; see `room`."""
+
+    hashes: Sequence[int] = ()  # of the last request that it applied to
+    is_owed: bool = False
+    squeezes: tuple[Squeeze, ...] = ()
+
+
+NO_EXTRA_ROOM = ExtraRoom()
 
 
 @dataclass(slots=True)
@@ -77,6 +90,12 @@ class Threads:
     def keep(self, thread: Thread, progress: Progress, body_bytes: int) -> None:
         progress.weight = min(max(body_bytes, _LEAST_BYTES), _MOST_BYTES)
         self._progress[thread.key] = progress
+
+    def of(self, visit: Visit, outline: Outline) -> Thread:
+        thread = self.find(visit.scope, outline)
+        if visit.cuts_silently:
+            thread.image_tokens = max(thread.image_tokens, _SAFE_IMAGE_TOKENS)
+        return thread
 
     def find(self, scope: int, outline: Outline) -> Thread:
         """The thread of this prompt, made if need be. No thread is shared between scopes."""

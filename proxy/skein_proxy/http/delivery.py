@@ -1,62 +1,56 @@
-"""Passing on the reply that the client is to get, and learning from it."""
-
-from collections.abc import Awaitable, Callable
+"""Passing on the reply that the client is to get."""
 
 from aiohttp import web
 
 from skein_proxy.apis import usage
-from skein_proxy.apis.base import Api
 from skein_proxy.backends.caller import KEY_REFUSED
 from skein_proxy.backends.protocol import ErrorReply, PoolFull
 from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.request import Attempt
 from skein_proxy.http import errors, headers
-from skein_proxy.http.ending import Ending, Endings
+from skein_proxy.http.attempts import Attempts
+from skein_proxy.http.incoming import Generation
 from skein_proxy.http.outlet import Outlet
 from skein_proxy.http.record import Record
 from skein_proxy.http.relay import relay
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.stream import Stream, as_error
 from skein_proxy.http.turn import Turn
-from skein_proxy.trim.report import Report
-
-Audit = Callable[[usage.Usage, Report | None], Awaitable[Report | None]]
 
 
 class Delivery:
-    """`restate` adds a trim's tokens back to the usage. `verbatim` changes nothing in a reply."""
+    """`restate` adds a trim's tokens back to the usage."""
 
     def __init__(
         self,
-        api: Api,
+        asked: Generation,
         visit: Visit,
+        attempts: Attempts,
         outlet: Outlet,
         record: Record,
-        endings: Endings,
-        audit: Audit | None,
-        *,
         restate: bool,
-        verbatim: bool,
     ) -> None:
-        self._api = api
+        self._api = asked.route.api
+        self._verbatim = asked.hands_off
         self._visit = visit
+        self._attempts = attempts
+        self._endings = attempts.endings
         self._outlet = outlet
         self._record = record
-        self._endings = endings
-        self._audit = audit
         self._restate = restate
-        self._verbatim = verbatim
-        self.ending: Ending | None = None  # set if the model's reply reached the client
 
-    async def pass_on(self, reply: Reply, turn: Turn) -> web.StreamResponse:
+    async def pass_on(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
         if reply.status != 200 or (self._outlet.stream is not None and not reply.is_stream):
             return await self._pass_error(reply)
+        if not reply.error:
+            self._attempts.accepted(attempt)
         await self._look_up_for_header(reply)
         if reply.is_stream:
-            return await self._pass_stream(reply, turn)
+            return await self._pass_stream(attempt, reply, turn)
         if not reply.is_whole:
             passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
-        await self._ended(self._endings.read([reply.parsed]))
+        await self._attempts.answered(attempt, self._endings.read([reply.parsed]))
         body = reply.body if self._verbatim else self._endings.mark_body(reply.body)
         if self._removed:
             body = usage.restate_body(self._api, body, self._removed)
@@ -73,7 +67,7 @@ class Delivery:
         error = as_error(said or {"error": f"The backend answered {reply.status}."})
         return await self._outlet.end_with_error(error)
 
-    async def _pass_stream(self, reply: Reply, turn: Turn) -> web.StreamResponse:
+    async def _pass_stream(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
         record = self._record
         response = await self._outlet.begin_stream(reply.headers)
         if record.report and response.headers.get(headers.TRIMMED) != str(record.report):
@@ -86,7 +80,7 @@ class Delivery:
             # Some clients hang up at the last event, before the backend has closed its reply.
             if stream.is_complete:
                 record.status = response.status
-                await self._ended(self._endings.read(stream.ends()))
+                await self._attempts.answered(attempt, self._endings.read(stream.ends()))
         if record.report and record.report.by_server:
             await self._report_in(response)
         if stream.error:
@@ -107,15 +101,6 @@ class Delivery:
         can_wait = ceiling and ceiling.verified and not reply.is_whole
         if not can_wait and self._visit.look_again():
             await self._visit.hold()
-
-    async def _ended(self, ending: Ending) -> None:
-        self._record.tokens, self._record.cut_off = ending.used.prompt, ending.at_windows_end
-        self._visit.look_again()
-        if self._audit:
-            self._record.report = await self._audit(ending.used, self._record.report)
-        self.ending = ending
-        if ending.doubts_window:
-            self._visit.model.schedule.arm()
 
     def _failed_in_stream(self, error: ErrorReply) -> None:
         if isinstance(self._visit.backend.read_setback(error), PoolFull):

@@ -13,8 +13,9 @@ ALMOST_EMPTY = 128  # tokens in a reply that an unknown window cut short
 
 class Ending(Struct, frozen=True, gc=False):
     used: usage.Usage
-    at_cap: bool  # the client's own
-    at_windows_end: bool  # and short of the cap
+    at_cap: bool  # it stopped at the client's own cap
+    at_windows_end: bool  # it stopped there, short of the cap
+    needed_more_room: bool  # it stopped there, or the server forgot part of the prompt to go on
     doubts_window: bool  # it shows a window other than the one that we know
 
 
@@ -36,10 +37,12 @@ class Endings:
             used = self._visit.backend.read_usage(objects[-1])
         read, written = used.prompt or 0, used.reply or 0
         at_cap = bool(self._cap and written >= self._cap)
-        at_end = bool(window and read < window <= read + written and not at_cap)
+        reached_end = bool(window and read < window <= read + written and not at_cap)
+        at_end = reached_end and not (self._visit.cuts_silently and read + written > (window or 0))
         stopped_early = 0 < written < ALMOST_EMPTY and not at_cap
         stopped_early = stopped_early and any(map(self._api.stopped_at_length, objects))
-        return Ending(used, at_cap, at_end, stopped_early or bool(window and read >= window))
+        doubts = stopped_early or bool(window and read >= window)
+        return Ending(used, at_cap, at_end, reached_end, doubts)
 
     def mark_body(self, body: bytes) -> bytes:
         """A reply that was cut off says so, even where the backend called it complete."""

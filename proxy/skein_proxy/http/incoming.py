@@ -2,16 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
 from aiohttp import HttpVersion11, hdrs, web
 from multidict import CIMultiDict
 
 from skein_proxy.apis import BY_PATH
 from skein_proxy.apis.base import Api
+from skein_proxy.apis.legible import as_lenient_servers_read
 from skein_proxy.apis.limits import MOST_VALUES, has_too_many_values
 from skein_proxy.apis.prompt import Prompt, is_object, read_prompt
 from skein_proxy.backends import split_prefix
-from skein_proxy.http import errors
+from skein_proxy.fit.request import Attempt
+from skein_proxy.http import errors, headers
 
 _LONGEST_PREFIX = 1024
 _GENERATION = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)({'|'.join(map(re.escape, BY_PATH))})")
@@ -23,6 +26,35 @@ class Route:
     api: Api
     prefix: str = ""  # where the backend's own routes are, as the client's URL has it
     model: str | None = None  # named in the path, which also takes the request past the guard
+
+
+@dataclass(slots=True)
+class Generation:
+    """A request to generate, as it is to go to the backend."""
+
+    route: Route
+    target: str
+    headers: CIMultiDict[str]
+    original: Attempt
+    legible: Attempt  # the same, unless only a lenient server could read it
+    hands_off: bool  # neither it nor its reply may be changed
+
+    @classmethod
+    def of(cls, request: web.BaseRequest, route: Route, target: str, body: bytes) -> Self:
+        prompt = prompt_in(body)
+        original = legible = Attempt(body, prompt or Prompt())
+        if prompt is None and (mended := as_lenient_servers_read(body)) != body:
+            legible = Attempt(mended, prompt_in(mended) or Prompt())
+        sent = headers.for_backend(request.headers)
+        sent[hdrs.ACCEPT_ENCODING] = "identity"
+        label_json(sent, body)
+        # What a page can post without asking is not JSON to a server, so we leave it alone too.
+        hands_off = request.headers.get(headers.TRIM, "").lower() == "off" or _lacks_json_type(sent)
+        return cls(route, target, sent, original, legible, hands_off)
+
+    @property
+    def model(self) -> str:
+        return self.route.model or self.legible.prompt.model
 
 
 def generation_route(method: str, path: str) -> Route | None:
@@ -91,14 +123,14 @@ def prompt_in(body: bytes) -> Prompt | None:
         raise errors.json_over_limit("up to 900 levels of nesting") from None
 
 
-def label_json(headers: CIMultiDict[str], body: bytes) -> None:
+def label_json(sent: CIMultiDict[str], body: bytes) -> None:
     """`curl -d` labels JSON as a form. A front end would then miss the model, or skip its guard.
 
     A browser's label stays: any page may post a form, but needs the backend's leave to post JSON.
     """
-    if lacks_json_type(headers) and hdrs.ORIGIN not in headers and is_object(body):
-        headers[hdrs.CONTENT_TYPE] = "application/json"
+    if _lacks_json_type(sent) and hdrs.ORIGIN not in sent and is_object(body):
+        sent[hdrs.CONTENT_TYPE] = "application/json"
 
 
-def lacks_json_type(headers: CIMultiDict[str]) -> bool:
-    return "json" not in headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].lower()
+def _lacks_json_type(sent: CIMultiDict[str]) -> bool:
+    return "json" not in sent.get(hdrs.CONTENT_TYPE, "").partition(";")[0].lower()

@@ -35,7 +35,7 @@ class Turn:
         self._tokens = Bounds.by_bytes(attempt.body).most
         self._room = min(visit.limits.reserve, attempt.prompt.output_cap or visit.limits.reserve)
         if fitter and self._pool.is_shared:
-            self._tokens, self._room = fitter.most_tokens(attempt), fitter.reply_room
+            self._tokens, self._room = fitter.most_tokens(attempt), fitter.room.for_reply
         self.written = 0  # tokens of the reply so far
 
     @property
@@ -90,7 +90,7 @@ class Turn:
 
     async def _keep_other_caches(self, fitter: Fitter) -> None:
         """Where the pool last held another conversation, have the server put that one aside."""
-        outline, last = fitter.outline, self._pool.last_sent
+        outline, last = fitter.request.outline, self._pool.last_sent
         self._pool.last_sent = outline.hashes
         if last and not outline.continues(last) and len(self._attempt.body) > _WORTH_A_CACHE:
             await self._visit.put_caches_aside()

@@ -48,7 +48,7 @@ async def explain(
             "This is not a conversation that skein-proxy can read, so it would be forwarded as it "
             "is. Post the JSON body of a chat, messages or responses request."
         ) from None
-    size, limit, limits = await fitter.size(), fitter.limit, visit.limits
+    size, limit, limits = await fitter.size(), fitter.room.limit, visit.limits
     send = outcome if isinstance(outcome, Attempt) else fitter.original
     report, guard = send.report, request.guard
     answer: Json = {
@@ -59,7 +59,7 @@ async def explain(
         "tokens": {
             "before": report.before if report else size.tokens,
             "after": report.after if report else size.tokens,
-            "limit": fitter.allowed_tokens if limits.window else None,
+            "limit": fitter.room.for_prompt if limits.window else None,
             "estimated": fitter.estimating or visit.has_guessed,
         },
         "guard": {

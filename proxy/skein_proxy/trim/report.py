@@ -112,9 +112,9 @@ class Report(Struct, frozen=True):
 
     before: int
     after: int
-    masked: int
-    dropped: int
-    shortened: int
+    masked: int = 0
+    dropped: int = 0
+    shortened: int = 0
     recalled: int = 0
     slimmed: int = 0
     repaired: int = 0
