@@ -74,8 +74,8 @@ def render_page(
     )
 
 
-def render_view(record: Record, account: Account, texts: Texts, why_no_text: str | None) -> str:
-    totals = account.totals
+def render_view(entry: Entry, account: Account, texts: Texts, why_no_text: str | None) -> str:
+    record, totals = entry.record, account.totals
     parts = [
         ("system", "System prompt", totals.system),
         ("tools", "Tools and template", totals.tools),
@@ -88,7 +88,7 @@ def render_view(record: Record, account: Account, texts: Texts, why_no_text: str
         parts += [("free", "Room to grow", max(free, 0))]
         parts += [("reply", "Room for the reply", record.reply_room)]
     return _templates.get_template("view.html").render(
-        record=record, parts=parts, lines=account.messages, texts=texts, why_no_text=why_no_text
+        row=_row(entry), parts=parts, lines=account.messages, texts=texts, why_no_text=why_no_text
     )
 
 

@@ -150,7 +150,7 @@ def _view_of(entry: Entry, why_no_text: str | None) -> web.Response:
     texts: Texts = ()
     if sight and sight.bodies and not why_no_text:
         texts = texts_of(sight.api, sight.bodies, account)
-    html = page.render_view(entry.record, account, texts, why_no_text)
+    html = page.render_view(entry, account, texts, why_no_text)
     return web.Response(text=html, content_type="text/html", headers=page.HEADERS)
 
 
