@@ -12,11 +12,21 @@ from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import guard_count, peek
 from skein_proxy.backends.llama_skein import GUARD
 from skein_proxy.fit.estimate import estimate
-from skein_proxy.trim.markers import texts_to_count
+from skein_proxy.trim.markers import MEDIA_REMOVED, texts_to_count
 from skein_proxy.trim.plan import plan
 from skein_proxy.trim.report import CannotFit
 from skein_proxy.trim.size import Costs, Size, Template
-from tests.support.conversations import assistant, image, prose, request, step, tool_loop, user
+from tests.support import trimming
+from tests.support.conversations import (
+    assistant,
+    image,
+    noise,
+    prose,
+    request,
+    step,
+    tool_loop,
+    user,
+)
 
 HISTORY = [
     *tool_loop(1, 90),
@@ -112,3 +122,101 @@ def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
     assert kinds == ["reasoning", "message", "function_call", "function_call_output"] * (
         len(kinds) // 4
     )
+
+
+def after_many_steps(api, old_step):
+    """The first step is small enough to stay, but for what ages out of it."""
+    body = request(api, tool_loop(30))
+    items = body.get("messages") or body["input"]
+    first = 1 + (api == "chat")
+    whole = trimming.read(api, body)
+    items[first:first] = old_step
+    document, costs = trimming.read(api, body)
+    added = costs.of_conversation(document.conversation) - whole[1].of_conversation(
+        whole[0].conversation
+    )
+    trim = plan(document.conversation, costs, Size(3584, 1 << 50))
+    return added.tokens, json.dumps(document.edited(trim))
+
+
+BULK = noise(400_000)
+THOUGHT = prose(1500, 99)
+
+
+def said(part):
+    reply = {"role": "assistant", "content": "Show me."}
+    return [
+        reply,
+        {"role": "user", "content": [part]},
+        reply,
+        {"role": "user", "content": "Go on."},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("api", "part"),
+    [
+        ("chat", {"type": "input_audio", "input_audio": {"data": BULK, "format": "wav"}}),
+        ("chat", {"type": "file", "file": {"file_data": BULK}}),
+        ("messages", {"type": "document", "source": {"type": "base64", "data": BULK}}),
+        ("responses", {"type": "input_file", "file_data": BULK}),
+        ("responses", {"type": "input_audio", "input_audio": {"data": BULK}}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value["type"],
+)
+def test_attachments_are_counted_and_age_out(api, part):
+    tokens, sent = after_many_steps(api, said(part))
+    assert 200 < tokens < 3000
+    assert (BULK[:100] in sent, MEDIA_REMOVED in sent) == (False, True)
+
+
+def test_a_document_of_plain_text_is_text():
+    part = {"type": "document", "source": {"type": "text", "data": THOUGHT}}
+    tokens, sent = after_many_steps("messages", said(part))
+    assert tokens > trimming.tokens(THOUGHT)
+    assert (THOUGHT[:60] in sent, json.dumps(THOUGHT) in sent) == (True, False)
+
+
+CUSTOM = {"id": "c", "type": "custom", "custom": {"name": "patch", "input": THOUGHT}}
+ASKED, ANSWER = step(77, "ok", tool="ask")
+
+
+@pytest.mark.parametrize(
+    ("api", "old_step"),
+    [
+        ("chat", [{**ASKED, "reasoning": THOUGHT}, ANSWER]),
+        ("chat", [{**ASKED, "reasoning": THOUGHT, "reasoning_content": THOUGHT}, ANSWER]),
+        ("chat", [{**ASKED, "tool_calls": [CUSTOM]}, {**ANSWER, "tool_call_id": "c"}]),
+        (
+            "responses",
+            [
+                {"type": "reasoning", "summary": [{"type": "summary_text", "text": THOUGHT}]},
+                *request("responses", [ASKED, ANSWER])["input"],
+            ],
+        ),
+        (
+            "responses",
+            [
+                {"type": "custom_tool_call", "call_id": "c", **CUSTOM["custom"]},
+                {"type": "custom_tool_call_output", "call_id": "c", "output": "ok"},
+            ],
+        ),
+    ],
+    ids=["reasoning", "reasoning twice", "custom call", "summary", "custom item"],
+)
+def test_reasoning_and_custom_calls_are_counted_once_and_age_out(api, old_step):
+    tokens, sent = after_many_steps(api, old_step)
+    assert 0 < tokens - trimming.tokens(THOUGHT) < 100
+    assert json.dumps(THOUGHT) not in sent
+
+
+def test_a_later_turn_reads_only_what_changed():
+    def read(messages, earlier=None):
+        body = json.dumps(request("responses", messages)).encode()
+        return Document(RESPONSES, body, peek(body), None, earlier).reading
+
+    first = read(HISTORY)
+    for messages in (HISTORY + step(5, "ok"), [*HISTORY[:5], *step(5, "ok")], HISTORY[:4]):
+        again = read(messages, first)
+        assert again == read(messages)
+        assert again.messages[1] is first.messages[1]

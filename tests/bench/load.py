@@ -15,7 +15,7 @@ from scripts.llama import free_port
 from tests.support.servers import COMMAND, clean_environment
 
 HEAD = (
-    b"POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer sk-bench\r\n"
+    b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sk-bench\r\n"
     b"Accept: */*\r\nUser-Agent: bench\r\nContent-Type: application/json\r\n"
     b"Content-Length: %d\r\n\r\n"
 )

@@ -18,6 +18,7 @@ from skein_proxy.trim.markers import texts_to_count
 from skein_proxy.trim.plan import Checkpoint, plan
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, Template, slices
 from tests.bench import runs
+from tests.bench.other_trimmers import OTHERS
 from tests.support.servers import start_tiny
 
 TEMPLATE = Template(
@@ -43,8 +44,6 @@ def skein_proxy(run, tokens, ceiling):
 
 
 def main():
-    from tests.bench.other_trimmers import OTHERS
-
     trimmers = {"skein-proxy": skein_proxy, **OTHERS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the runs, as *.json.xz")

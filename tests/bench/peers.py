@@ -8,7 +8,7 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-WINDOWS = {"large": 131072, "small": 8192}
+WINDOWS = {"unlimited": 1 << 30, "large": 131072, "small": 8192}
 REPLY = (
     b'{"choices":[{"finish_reason":"stop","index":0,"message":{"role":"assistant","content":"%b"}}],'
     b'"created":1,"model":"m","object":"chat.completion",'

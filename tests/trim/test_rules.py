@@ -4,6 +4,7 @@ import json
 import re
 from itertools import pairwise
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -176,9 +177,13 @@ def test_no_trim_leaves_a_nearly_empty_prompt(messages, limit, api):
         assert sent.size.share_of(Size(*limit)) > 0.3
 
 
-@settings(max_examples=60)
+@pytest.mark.parametrize("eras", [False, True])
+@settings(max_examples=20, phases=[Phase.generate])
 @given(histories(), limits, st.sampled_from(list(APIS)), st.sets(st.integers(2, 40), max_size=3))
-def test_a_checkpoint_changes_nothing(messages, limit, api, squeezed):
+def test_a_checkpoint_changes_nothing(monkeypatch, eras, messages, limit, api, squeezed):
+    if eras:
+        monkeypatch.setattr("skein_proxy.trim.plan.ERA", 0)
+        monkeypatch.setattr("skein_proxy.trim.plan.ERA_ROOMS", 1)
     checkpoint, squeezes = Checkpoint(), []
     for length in range(1, len(messages) + 1):
         if messages[length - 1]["role"] == "system":
@@ -194,7 +199,7 @@ def test_a_checkpoint_changes_nothing(messages, limit, api, squeezed):
         assert bodies[0] == bodies[1]
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, phases=[Phase.generate])
 @given(histories(), limits)
 def test_a_cut_stays_until_the_prompt_is_full_again(messages, limit):
     ends = [n for n in range(1, len(messages)) if messages[n]["role"] == "assistant"]

@@ -6,9 +6,10 @@ Read the modules in this order:
     steps         the history in steps, and each step in turns: request, reply, work and note
     history       what the turns so far say about each other: the task, the long texts, repeats
     plan          the replay, which decides when to cut
-    cut           one cut: what goes last, from the frame down to the excerpts
+    cut           one cut, from what goes last; with frame, words and fill for its parts
     draft         the forms that a turn can take in the prompt; shorten, one text made shorter
-    record        the lines that stand for folded work; rank, the excerpts that go under them
+    record        the lines that stand for folded work, and the excerpts under them
+    rank          which excerpts; blocks and names, what they are made of
     recall        what a new request brings back
     tools         slimmer tool descriptions
     report        the result; account, where its tokens went and why

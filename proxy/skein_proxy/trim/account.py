@@ -58,6 +58,8 @@ def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
             is_gone = trim.parted.get(index) is (Role.USER if piece.call else Role.TOOL)
             if edit or is_gone:
                 after += (edit.size.tokens if edit else 0) - costs.of_piece(piece, old).tokens
+        if trim.parted.get(index) is Role.TOOL:
+            after -= costs.of_frame(message).tokens
         reason = reason or dropped[index]
         role = message.role.name.lower()
         lines.append(Line(index, role, before, after, reason.fate, reason.sentence))

@@ -1,4 +1,4 @@
-"""Old work in blocks of a few lines, which are what an excerpt is made of."""
+"""Old work in blocks, which are what an excerpt is made of: a line, or part of a very long one."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,15 @@ _LONGEST_BLOCK = 2000  # characters; a longer one is no text in lines, and is sp
 _FRAGMENT = 240  # characters in each part of it
 _TELLING_LINE = 24  # characters; a model can write a shorter line without having seen it
 
-_TWO_LINES = re.compile(r"\s*\S.*(?:\n\s*\S.*)?\n?")
+_LINE = re.compile(r"\s*\S.*\n?")  # with the blank lines before it
 # A line without its line number, search prefix or diff mark.
 _BARE_LINE = re.compile(
     rf"^(?:[\w./-]++[:-](?=\d))?(?: *+Line)?[\s\d:|\u2192+-]*+(.{{{_TELLING_LINE},}})", re.MULTILINE
 )
+_DECLARES = re.compile(
+    r"\b(?:def|fn|func|function|class|type|interface|struct|const|export|import) "
+)
+_BLANK = re.compile(r"[\s\"',]")
 _REPLACED = re.compile(r"old|search|find", re.IGNORECASE)  # keys of the text that an edit removes
 
 
@@ -30,45 +34,35 @@ class Block(Struct, frozen=True, gc=False, eq=False):
     position: int  # among its call's blocks; neighbours in one text are 1 apart
     text: str
     tokens: int
-    names: Sequence[str]
-    lines: Sequence[str]  # bare, as the model would write them
+    names: list[str]
+    lines: list[str]  # bare, as the model would write them
     files: Sequence[str]  # that its call is about
+    declares: bool
     is_first: bool
     is_last: bool
 
 
-class Mention(Struct, frozen=True, gc=False):
-    """What the model or the user wrote in one turn."""
-
-    turn: int
-    names: frozenset[str]
-    files: frozenset[str]  # that its calls are about
-    lines: frozenset[str]
-
-
-def digest(turn: Turn) -> tuple[list[Block], Mention]:
-    if turn.voice is not Voice.WORK:
-        text = turn.text if turn.voice is not Voice.NOTE else ""
-        return [], Mention(turn.number, frozenset(names_in(text)), frozenset(), frozenset())
+def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
+    """A turn's blocks, the names and lines that it wrote, and the files that it is about."""
     blocks: list[Block] = []
-    names, files, lines = set(names_in(turn.text)), set[str](), set[str]()
+    written = set(names_in(turn.text) if turn.voice is not Voice.NOTE else ())
+    files = set(files_in(turn.text) if turn.voice is Voice.REQUEST else ())
     for call in turn.calls:
         texts = [(key, value) for key, value in call.arguments() if isinstance(value, str)]
         about = subjects([text for _, text in texts])
         files.update(about)
         sources = []
         for key, text in texts:
-            if call.given and len(text) > _FRAGMENT // 2 and not _REPLACED.match(key):
+            if call.given and len(text) > OUTCOME and not _REPLACED.match(key):
                 sources.append((call.given, text))
             else:
-                names.update(names_in(text))
+                written.update(names_in(text))
         sources += [(item, item.text) for item in call.results if len(item.text) > OUTCOME]
         for block in _blocks(turn, call, sources, about):
             blocks.append(block)
             if block.item.kind is not Kind.RESULT:
-                names.update(block.names)
-                lines.update(block.lines)
-    return blocks, Mention(turn.number, frozenset(names), frozenset(files), frozenset(lines))
+                written.update(block.names, block.lines)
+    return blocks, written, files
 
 
 def subjects(arguments: Sequence[str]) -> list[str]:
@@ -95,6 +89,7 @@ def _blocks(
                 names_in(text),
                 _BARE_LINE.findall(text),
                 files,
+                bool(_DECLARES.search(text)),
                 number == 0,
                 number == len(parts) - 1,
             )
@@ -102,7 +97,7 @@ def _blocks(
 
 
 def _parts(text: str) -> Iterator[str]:
-    for block in _TWO_LINES.findall(text.rstrip()):
+    for block in _LINE.findall(text.rstrip()):
         if len(block) <= _LONGEST_BLOCK:
             yield block
         else:
@@ -121,6 +116,3 @@ def fragments(text: str, length: int) -> Iterator[str]:
         end += text[end : end + 1].isspace()
         yield text[start:end]
         start = end
-
-
-_BLANK = re.compile(r"[\s\"',]")

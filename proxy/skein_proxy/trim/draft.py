@@ -12,6 +12,8 @@ from skein_proxy.trim.shorten import end_of, shorten_arguments, shorten_end, sho
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, json_bytes
 from skein_proxy.trim.steps import LONG, SHORT, Item, Turn, Voice
 
+LEAST_TEXT = Size(64, 256)  # a long text is not worth showing in less
+
 _REPLY_END = 200  # characters that are left of an old reply
 _REASONING = (Kind.REASONING, Kind.THINK)
 
@@ -44,9 +46,9 @@ class Draft:
             size += form.size - present.size if present else form.size
         return size
 
-    def offer(self, forms: Sequence[Shown], limit: Size) -> bool:
+    def offer(self, forms: Sequence[Shown], limit: Size | None = None) -> bool:
         """Put all of these in if they fit, and otherwise none."""
-        fits = (self.size + self.growth(forms)).within(limit)
+        fits = limit is None or (self.size + self.growth(forms)).within(limit)
         if fits:
             for form in forms:
                 self.put(form)
@@ -64,6 +66,15 @@ class Draft:
         return False
 
     # The forms of a turn
+
+    def with_lead(self, shown: Shown) -> list[Shown]:
+        """A user turn needs the reply before it. The work before it comes too, if that is small."""
+        lead = shown.turn.lead
+        if lead is None or lead.number in self.shown:
+            return [shown]
+        brief = self.brief(lead, Reason.LEAD)
+        needed = lead.voice is Voice.REPLY or self.history.is_small(brief.size)
+        return [brief, shown] if needed else [shown]
 
     def whole(self, turn: Turn, reason: Reason) -> Shown:
         return self.restored(Shown(turn, {}, Size(), reason), turn.items)
@@ -113,7 +124,9 @@ class Draft:
             size = edit.size if edit else item.old_size if old else item.size
             tokens += size.tokens
             guard_bytes += size.guard_bytes
-        return Shown(turn, edits, Size(tokens, guard_bytes), shown.reason, shown.recorded)
+        return Shown(
+            turn, edits, Size(tokens, guard_bytes), shown.reason, shown.recorded, shown.excerpts
+        )
 
     # The edits of an item
 
@@ -195,7 +208,7 @@ def surrounded(
 
 def is_removed(shown: Shown, item: Item) -> bool:
     edit = shown.edits.get(item.place)
-    return edit is not None and edit.reason is Reason.OLD_RESULT
+    return edit is not None and edit.reason in (Reason.OLD_RESULT, Reason.RECORD)
 
 
 def _is_the_models(turn: Turn, item: Item) -> bool:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft
-from skein_proxy.trim.report import Reason
+from skein_proxy.trim.report import FRAME, Reason
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import Item, Turn, Voice
 
-FRAME = (Reason.TASK, Reason.REQUEST, Reason.NEWEST)
-FREED = 1 / 8  # of the room that the texts could take
+FREED = 1 / 8  # of the room: what a cut frees, so that the next turns keep the cache
 
 # The shares of the room that a text may be cut to. They are few, so that a task which gives way to
 # one step after another is mostly cut in the same place.

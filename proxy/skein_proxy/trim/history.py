@@ -3,6 +3,7 @@
 import copy
 import re
 from bisect import bisect_right
+from collections import Counter
 from operator import attrgetter
 
 from skein_proxy.trim import markers
@@ -15,6 +16,9 @@ _TASK_ENDS = 2  # of an opening with many messages, this many at each end are th
 _NEWEST_TURNS = 6  # at most, where a step has many user or system messages
 _LONG_TEXTS = 8  # remembered; a cut keeps the two newest that it can
 _SMALL = 0.1  # of the room, for a step
+_TINY = 1 / 100  # of the room
+_TINY_ANYWHERE = Size(360, 1440)
+_OFTEN = 8  # calls of one tool
 _DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
 
 _TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)
@@ -26,11 +30,12 @@ class History:
 
     def __init__(self, room: Size) -> None:
         self.room = room
+        # For bounds that need not be exact. A guard takes about three bytes for a token.
+        self.room_in_tokens = min(room.tokens, room.guard_bytes // 3)
         self.turns: list[Turn] = []
         self.requests: list[Turn] = []
         self.notes: dict[str, Turn] = {}  # by their text without its numbers, oldest first
         self.long_texts: list[tuple[Turn, Item]] = []  # distinct, oldest first
-        self.small_calls: dict[str, tuple[Turn, Call]] = {}  # each tool's newest
         self.documents: dict[str, tuple[Turn, Call]] = {}  # the newest read of each named file
         self.summary: Turn | None = None  # a plain first reply, where agents put their summary
         self.has_calls = False
@@ -39,6 +44,8 @@ class History:
         self._answered = False
         self._latest: list[Turn] = []  # the latest request, and the latest interruption since
         self._unanswered: Turn | None = None  # a reply that no user message has followed yet
+        self._small_calls: dict[str, tuple[Turn, Call]] = {}  # each tool's newest
+        self._times_called: Counter[str] = Counter()
         self._named: set[str] = set()  # files that the user's requests name
         self._results: dict[tuple[str, str], Item] = {}  # each distinct call's last full result
 
@@ -77,10 +84,22 @@ class History:
         return opening[:_TASK_ENDS] + opening[_TASK_ENDS:][-_TASK_ENDS:]
 
     def request_after(self, turn: Turn) -> Turn | None:
-        """For a request, the next one."""
-        if turn.voice is not Voice.REQUEST or turn is self.requests[-1]:
-            return None
-        return self.requests[bisect_right(self.requests, turn.number, key=attrgetter("number"))]
+        at = bisect_right(self.requests, turn.number, key=attrgetter("number"))
+        return self.requests[at] if at < len(self.requests) else None
+
+    def steering_calls(self) -> list[tuple[Turn, Call]]:
+        """Each tool's newest small call, smallest first.
+
+        A tool that is called all the time does the work rather than steering it, so there only a
+        tiny call or a list counts.
+        """
+        tiny = (self.room * _TINY).at_least(_TINY_ANYWHERE)
+        calls = [
+            (turn, call)
+            for name, (turn, call) in self._small_calls.items()
+            if self._times_called[name] < _OFTEN or _size_of(call).within(tiny) or _is_plan(call)
+        ]
+        return sorted(calls, key=lambda pair: _size_of(pair[1]).tokens)
 
     def latest_requests(self) -> list[Turn]:
         return self._latest
@@ -130,10 +149,9 @@ class History:
         self.has_calls |= bool(call.name)
         if call.name and len(call.results) == 1:
             self._link_repeat(turn, (call.name, given), call.results[0])
-        results = [item.with_earlier or item for item in call.results]
-        size = sum((item.size for item in results), call.given.size if call.given else Size())
-        if call.name and results and self.is_small(size):
-            self.small_calls[call.name] = turn, call
+        self._times_called[call.name] += 1
+        if call.name and call.results and self.is_small(_size_of(call)):
+            self._small_calls[call.name] = turn, call
         if self._named and len(given) <= SHORT:
             for name in self._named.intersection(files_in(given)):
                 self._add_document(name, turn, call)
@@ -164,6 +182,17 @@ class History:
         if len(text) > LONG:
             others = [pair for pair in self.long_texts if (pair[1].earlier or pair[1]).text != text]
             self.long_texts = [*others[1 - _LONG_TEXTS :], (turn, item)]
+
+
+def _is_plan(call: Call) -> bool:
+    """Whether the call is mostly the model's own list of things, as a to-do list is."""
+    given = call.given.text if call.given else ""
+    return '["' in given or "[{" in given
+
+
+def _size_of(call: Call) -> Size:
+    sizes = ((item.with_earlier or item).size for item in call.results)
+    return sum(sizes, call.given.size if call.given else Size())
 
 
 def _length(call: Call) -> int:

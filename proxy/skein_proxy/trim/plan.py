@@ -10,6 +10,9 @@ not read again. Once that part has grown too large, one cut ranks everything afr
 
 A step that cannot fit beside the frame is shortened for its own turn only. The replay folds it when
 the next step comes, and so gets back what it pushed out.
+
+A very long history has eras, whose starts follow from its texts' sizes alone. Each begins with a
+cut that owes nothing to earlier ones, so a replay need make no cuts before the last era.
 """
 
 import copy
@@ -19,20 +22,25 @@ from msgspec import Struct
 
 from skein_proxy.trim import recall
 from skein_proxy.trim.conversation import Conversation, Message, Role
-from skein_proxy.trim.cut import FREED, Cut, View
+from skein_proxy.trim.cut import SLACK, Cut, Legacy
 from skein_proxy.trim.draft import Draft
-from skein_proxy.trim.frame import FRAME, newest_media
+from skein_proxy.trim.frame import FREED, newest_media
 from skein_proxy.trim.history import History
-from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Shown, Trim
+from skein_proxy.trim.rank import Pool
+from skein_proxy.trim.report import FRAME, CannotFit, Edit, Fate, Obstacle, Reason, Shown, Trim
 from skein_proxy.trim.size import Costs, Size
 from skein_proxy.trim.steps import Turn, Voice, split, turns_of
 
 # Shares of the spare room that a cut fills with recent steps and excerpts. The benchmarks chose
 # them: deeper cuts lose more, and shallower ones make the server read more.
 FULL_DEPTH = 0.38
-PARTIAL_DEPTH = 0.25
+PARTIAL_DEPTH = 0.35
 # A cut is partial if what it must keep then takes at most this share of the room.
 PARTIAL_UP_TO = 0.62
+
+ERA = 1 << 18  # tokens in an era,
+ERA_ROOMS = 4  # or this many rooms, if that is more
+ERA_POOL = 2  # rooms of history from which an era's first cut takes its excerpts
 
 _LOOSE_STEPS = 3  # a client may still change the last few: some move `cache_control` about
 
@@ -88,15 +96,20 @@ def plan(
         replay, done = _Replay(costs, fixed, limit), 0
         checkpoint.replay, checkpoint.counts = None, {}
     steps = split(messages, done)
+    firm = max(len(steps) - _LOOSE_STEPS, 0)
+    eras = replay.era_starts(messages, steps)
+    first_cut = max((number for number in eras if number <= firm), default=0)
     for number, step in enumerate(steps):
-        if number and number == len(steps) - _LOOSE_STEPS:
+        if number in eras and number >= first_cut:
+            replay.begin_era()
+        if number and number == firm:
             checkpoint.replay = replay.fork(costs)
             checkpoint.messages, checkpoint.terms = messages[: step.start], terms(step.start)
             texts = (piece.text for each in messages[done : step.start] for piece in each.pieces)
             checkpoint.counts |= {text: costs.counts[text] for text in texts}
-        replay.add(messages, step)
+        replay.add(messages, step, cuts=number >= first_cut)
         for squeeze in squeezes:
-            if squeeze.messages - 1 in step:
+            if squeeze.messages - 1 in step and number >= first_cut:
                 replay.squeeze(squeeze.limit)
     return replay.finish(messages)
 
@@ -107,10 +120,11 @@ class _Replay:
         self._limit = limit
         self._history = History(limit - fixed)
         self._draft = Draft(self._history, costs, fixed, ())  # the prompt now
-        self._view = View()  # the prompt as the last cut left it
+        self._legacy = Legacy()
         self._library = recall.Library()
         self._whole = fixed  # the size of the prompt with no cut
         self._hidden = Size()  # how much of that the template will hide once the user speaks
+        self._tokens = 0  # in all texts so far, hidden or not
         self._is_cut = False
         self._is_squeezed = False
         self._oversized: int | None = None  # the first turn of a newest step that cannot fit
@@ -123,13 +137,40 @@ class _Replay:
         self._library.rewind(len(self._history.turns))
         return twin
 
-    def add(self, messages: Sequence[Message], step: range) -> None:
-        if self._oversized is not None:
-            self._fold_oversized(self._oversized)
+    def era_starts(self, messages: Sequence[Message], steps: Sequence[range]) -> set[int]:
+        """Which of these next steps begin an era."""
+        length, tokens = max(ERA, ERA_ROOMS * self._history.room_in_tokens), self._tokens
+        starts = set()
+        for number, step in enumerate(steps[:-1], 1):
+            era = tokens // length
+            tokens += self._tokens_in(messages, step)
+            if tokens // length > era:
+                starts.add(number)
+        return starts
+
+    def begin_era(self) -> None:
+        """The pool is filled afresh from the last few rooms of history."""
+        turns, budget = self._history.turns, ERA_POOL * self._history.room_in_tokens
+        first = len(turns)
+        while first and budget > 0:
+            first -= 1
+            budget -= (
+                sum(item.size.tokens for item in turns[first].items) + turns[first].frames.tokens
+            )
+        self._legacy, self._is_squeezed = Legacy(pool=Pool(turns=first)), False
+        self._cut_between_steps(start=0)
+
+    def add(self, messages: Sequence[Message], step: range, cuts: bool = True) -> None:
+        self._tokens += self._tokens_in(messages, step)
+        if cuts and self._oversized is not None:
+            self._cut_between_steps(self._aligned(self._oversized))
         for turn in turns_of(messages, step, self._draft.costs, self._history.has_calls):
             if turn.voice is Voice.NOTE and step.start == 0:
                 continue  # it is part of the fixed prompt
             self._take_in(turn)
+            if not cuts:
+                continue
+            self._draft.put(self._draft.whole(turn, Reason.RECENT))
             # No client asks for a reply straight after one. `finish` sees to a prefill.
             if turn.voice is Voice.REPLY or self._oversized is not None:
                 continue
@@ -138,16 +179,16 @@ class _Replay:
                 self._recall()
 
     def squeeze(self, limit: Size) -> None:
-        if self._oversized is None and not self._draft.size.within(limit):
-            before = self._draft.in_order(), self._view, self._draft.size
-            words = [shown for shown in before[0] if shown.turn.voice is not Voice.WORK]
-            cut = self._new_cut(0, self._history.newest_step())
-            if cut.keep_frame() and cut.keep_long_texts(may_shorten=False):
-                cut.keep_words_in(words)
-                view = cut.keep_the_rest(FULL_DEPTH, limit - self._history.room * (FREED / 4))
-                if cut.draft.size.share_of(limit) < self._draft.size.share_of(limit):
-                    self._commit(cut, view)
-                    self._is_squeezed = True
+        """Cut old material, if that brings the prompt nearer to `limit`."""
+        if self._oversized is not None or self._draft.size.within(limit):
+            return
+        cut = self._new_cut(0, self._history.newest_step())
+        if cut.keep_frame() and cut.keep_long_texts(may_shorten=False):
+            cut.keep_words(and_all_of=self._draft.in_order())
+            legacy = cut.keep_the_rest(FULL_DEPTH, limit - self._history.room * SLACK)
+            if cut.draft.size.share_of(limit) < self._draft.size.share_of(limit):
+                self._commit(cut, legacy)
+                self._is_squeezed = True
 
     def finish(self, messages: Sequence[Message]) -> Trim | CannotFit:
         draft, turns = self._draft, self._history.turns
@@ -159,13 +200,17 @@ class _Replay:
         if not self._fits() and (self._oversized is not None or not self._cut()):
             newest = self._history.newest_step()
             cut = self._new_cut(0, newest)
-            if not (cut.keep_frame() or cut.shorten_frame()):
+            if not (cut.keep_frame() or cut.keep_frame_shortened()):
                 image = newest_media(newest)
                 if image and not image.size.within(self._limit):
                     return CannotFit(Obstacle.IMAGE, image.size)
                 return CannotFit(Obstacle.PINNED, cut.draft.size)
             self._complete(cut)
         return _trim(messages, self._draft, self._draft.size, self._whole)
+
+    def _tokens_in(self, messages: Sequence[Message], step: range) -> int:
+        counts = self._draft.costs.counts
+        return sum(sum(counts[piece.text]) for index in step for piece in messages[index].pieces)
 
     def _fits(self) -> bool:
         return self._draft.size.within(self._limit)
@@ -174,7 +219,6 @@ class _Replay:
         history, draft = self._history, self._draft
         since = history.last_by_user
         history.add(turn)
-        draft.put(draft.whole(turn, Reason.RECENT))
         self._whole += turn.frames
         if history.turns[-2:-1] and turn.messages[0] in history.turns[-2].messages:
             self._whole -= Size(0, turn.frames.guard_bytes)  # both turns of one message have them
@@ -201,13 +245,13 @@ class _Replay:
         self._complete(cut)
         return True
 
-    def _fold_oversized(self, first: int) -> None:
-        """The step that could not fit is old now. If there is room, only that step is cut."""
+    def _cut_between_steps(self, start: int) -> None:
+        """A cut with no newest step. If there is room, the turns before `start` are left alone."""
         self._oversized = None
-        if not self._cut_from(self._aligned(first), (), 1 - FREED):
+        if not self._cut_from(start, (), 1 - FREED):
             cut = self._new_cut(0, ())
             if not cut.keep_frame():
-                cut.shorten_frame()
+                cut.keep_frame_shortened()
             self._complete(cut)
 
     def _cut_from(self, start: int, newest: Sequence[Turn], share: float) -> bool:
@@ -215,9 +259,7 @@ class _Replay:
         if start == 0:
             return False
         cut = self._new_cut(start, newest)
-        if not (
-            cut.keep_frame() and cut.keep_long_texts(may_shorten=False) and cut.keep_more_words()
-        ):
+        if not (cut.keep_frame() and cut.keep_long_texts(may_shorten=False) and cut.keep_words()):
             return False
         if not cut.draft.size.within(self._fixed + self._history.room * share):
             return False
@@ -227,30 +269,30 @@ class _Replay:
     def _complete(self, cut: Cut) -> None:
         """The rest of a full cut, once its frame is in place."""
         cut.keep_long_texts(may_shorten=True)
-        cut.keep_more_words()
+        cut.keep_words()
         self._commit(cut, cut.keep_the_rest(FULL_DEPTH, self._limit))
 
     def _new_cut(self, start: int, newest: Sequence[Turn]) -> Cut:
         kept = [shown for number, shown in self._draft.shown.items() if number < start]
         draft = Draft(self._history, self._draft.costs, self._fixed, kept)
-        return Cut(draft, start, self._limit, newest, self._view)
+        return Cut(draft, start, self._limit, newest, self._legacy)
 
-    def _commit(self, cut: Cut, view: View) -> None:
-        self._draft, self._view, self._is_cut = cut.draft, view, True
+    def _commit(self, cut: Cut, legacy: Legacy) -> None:
+        self._draft, self._legacy, self._is_cut = cut.draft, legacy, True
 
     def _settled(self) -> int:
         """Where a partial cut starts: after what is condensed, or at a long text that has aged."""
         newer = {turn.number for turn, _ in self._history.long_texts[-2:]}
         aged = (
             shown.turn.number
-            for shown in self._view.shown
+            for shown in self._draft.in_order()
             if shown.reason is Reason.LONG_TEXT and shown.turn.number not in newer
         )
-        return self._aligned(min(self._view.settled, next(aged, self._view.settled)))
+        return self._aligned(min(self._legacy.settled, next(aged, self._legacy.settled)))
 
     def _aligned(self, start: int) -> int:
         """`start`, moved back until it does not part a carrier from the turns in its record."""
-        for shown in reversed(self._view.shown):
+        for shown in reversed(self._draft.in_order()):
             numbers = [shown.turn.number, *shown.recorded]
             if min(numbers) < start <= max(numbers):
                 start = min(numbers)

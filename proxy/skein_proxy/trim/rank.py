@@ -1,89 +1,149 @@
-"""Which blocks of old work are worth their tokens."""
+"""Which blocks of old work are worth their tokens.
+
+A block's worth is how likely the model's next actions are to use its names and its lines. Each name
+and each line counts once, so a block that repeats what is in view is worth nothing.
+"""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from skein_proxy.trim.blocks import Block, Mention, digest
-from skein_proxy.trim.steps import Turn
+from skein_proxy.trim.blocks import Block, digest
+from skein_proxy.trim.steps import Turn, Voice
 
-W = dict(  # noqa: C408
-    MEMORY=80,
-    DECAY=0.93,
-    FILE_DECAY=0.9,
-    NAME_BASE=0.02,
-    NAME_USED=0.5,
-    NAME_FILE=0.08,
-    LINE_BASE=0.004,
-    LINE_FILE=0.05,
-    LINE_HOT=0.03,
-    LINE_CALL=0.03,
-    AGE=0.97,
-    GAP=3,
-)
+# All the weights, as tests/bench/loss.py chose them. A name that nobody has used is worth 1.
+FADING = 0.97  # what is left of a use or a sighting after each further turn
+USED = 3.0  # a name's worth grows with its uses by the model or the user,
+USED_POWER = 0.7  # but less than in proportion
+SEEN_POWER = 0.3  # and with the turns that showed it; a line's worth grows in proportion to those
+FILE_NAME = 3.0  # a file's name, against any other
+DECLARED = 1.45  # a name in a line that declares something
+LINE = 0.45  # a whole line, against a name
+WRITTEN = 3.5  # a line that has been in a call
+TOUCHED_POWER = 0.5  # a line's worth grows with the calls about its file
+UNTOUCHED = 0.4  # added to those
+ASKED = 3.0  # a request that names the file, against one such call
+AGEING = 0.3  # worth falls with this power of the block's age in turns
+GAP_TOKENS = 4  # for the mark of a gap, which a block saves if its neighbour is in view
+JOINING = 0.3  # the worth of closing a gap, so that excerpts read as text
+ANY_TEXT = 0.001  # for each token, so that spare room goes to the newest text
+
+_FORGOTTEN = 0.05  # of a faded count
 
 
 class Pool(Struct, frozen=True):
-    """What a cut ranks. It is bounded by the window, however long the history is."""
+    """What a cut ranks. It is bounded by the window, however long the history is.
 
-    blocks: Sequence[Block] = ()
-    excerpts: frozenset[Block] = frozenset()  # those that the prompt shows as excerpts
-    mentions: Sequence[Mention] = ()  # of the latest turns
-    turns: int = 0  # how many turns it has taken in
+    Its counts fade with every turn.
+    """
+
+    turns: int = 0  # how many it has taken in
+    blocks: Sequence[Block] = ()  # in their order
+    used: Mapping[str, float] = {}  # turns that wrote each name and each line
+    seen: Mapping[str, float] = {}  # turns that had it in a block
+    touched: Mapping[str, float] = {}  # turns that were about each file
 
     def with_turns(self, turns: Sequence[Turn]) -> "Pool":
-        blocks, mentions = list(self.blocks), list(self.mentions)
+        fading = FADING ** (len(turns) - self.turns)
+        used, seen, touched = (
+            _faded(each, fading) for each in (self.used, self.seen, self.touched)
+        )
+        blocks = list(self.blocks)
         for turn in turns[self.turns :]:
-            new, mention = digest(turn)
+            new, written, files = digest(turn)
             blocks += new
-            mentions.append(mention)
-        return Pool(blocks, self.excerpts, mentions[-int(W["MEMORY"]) :], len(turns))
+            weight = FADING ** (len(turns) - turn.number)
+            _count(used, written, weight)
+            _count(seen, {key for block in new for key in block.names + block.lines}, weight)
+            _count(touched, files, weight * ASKED if turn.voice is Voice.REQUEST else weight)
+        return Pool(len(turns), blocks, used, seen, touched)
 
 
 class Ranking:
-    def __init__(self, pool: Pool) -> None:
-        self._now = pool.turns
-        self._used: dict[str, float] = defaultdict(float)
-        self._touched: dict[str, float] = defaultdict(float)
-        self._written: set[str] = set()
-        for mention in pool.mentions:
-            age = self._now - mention.turn
-            for name in mention.names:
-                self._used[name] += W["DECAY"] ** age
-            for file in mention.files:
-                self._touched[file] += W["FILE_DECAY"] ** age
-            self._written |= mention.lines
+    """Of the blocks that are out of view, given those that are in view."""
 
-    def worth(self, block: Block, seen: set[str]) -> float:
-        heat = max((self._touched.get(file, 0) for file in block.files), default=0)
-        heat = heat / (1 + heat)
-        fresh = W["AGE"] ** (self._now - block.turn)
-        worth, hot = 1e-4 * fresh * block.tokens, 0.0
-        for name in block.names:
-            used = self._used.get(name, 0)
-            used = used / (1 + used)
-            hot = max(hot, used)
-            if name not in seen:
-                worth += (
-                    W["NAME_BASE"] * fresh + W["NAME_USED"] * used + W["NAME_FILE"] * heat * fresh
-                )
-        for line in block.lines:
-            if line not in seen:
-                worth += W["LINE_BASE"] * fresh + W["LINE_FILE"] * heat + W["LINE_HOT"] * hot
-                worth += W["LINE_CALL"] * fresh * (line in self._written)
-        return worth
+    def __init__(self, pool: Pool, blocks: Sequence[Block], in_view: Iterable[Block]) -> None:
+        self._blocks = blocks
+        self._taken: set[int] = set()
+        used, seen = pool.used, pool.seen
+        self._worths = {
+            line: LINE * (1 + seen.get(line, 0)) * (WRITTEN if line in used else 1)
+            for block in blocks
+            for line in block.lines
+        }
+        for name in {name for block in blocks for name in block.names}:
+            worth = (1 + USED * used.get(name, 0)) ** USED_POWER
+            worth *= (1 + seen.get(name, 0)) ** SEEN_POWER
+            self._worths[name] = worth * FILE_NAME if "." in name else worth
+        for block in in_view:
+            self._show(block)
+        self._of_call: dict[object, tuple[float, float]] = {}
+        for call, block in {block.call: block for block in blocks}.items():
+            touched = max((pool.touched.get(file, 0) for file in block.files), default=0)
+            freshness = (pool.turns - block.turn) ** -AGEING
+            self._of_call[call] = freshness, (UNTOUCHED + touched) ** TOUCHED_POWER
+        self._heap = [(-self._score(number), -number) for number in range(len(blocks))]
+        heapq.heapify(self._heap)
 
-    def best_first(self, blocks: Sequence[Block], seen: set[str]) -> Iterable[Block]:
-        heap = [(-self.worth(b, seen) / (b.tokens + W["GAP"]), -n) for n, b in enumerate(blocks)]
-        heapq.heapify(heap)
+    def best_first(self) -> Iterator[Block]:
+        """Each next block is the one that adds most, for each token, to those before it.
+
+        Taking a block raises the scores of its two neighbours, and can only lower the others. So
+        another's score is worked out again only when it comes to the top.
+        """
+        heap = self._heap
         while heap:
-            _, n = heapq.heappop(heap)
-            block = blocks[-n]
-            score = -self.worth(block, seen) / (block.tokens + W["GAP"])
-            if heap and score > heap[0][0]:
-                heapq.heappush(heap, (score, n))
+            number = -heapq.heappop(heap)[1]
+            if number in self._taken:
                 continue
-            seen.update(block.names, block.lines)
-            yield block
+            entry = -self._score(number), -number
+            if heap and entry > heap[0]:
+                heapq.heappush(heap, entry)
+                continue
+            yield self._blocks[number]
+            self._taken.add(number)
+            self._show(self._blocks[number])
+            for other in self._neighbours(number):
+                if other not in self._taken:
+                    heapq.heappush(heap, (-self._score(other), -other))
+
+    def runners_up(self) -> Iterator[Block]:
+        """The blocks that were not taken, roughly best first."""
+        numbers = dict.fromkeys(-number for _, number in sorted(self._heap))
+        return (self._blocks[number] for number in numbers if number not in self._taken)
+
+    def _show(self, block: Block) -> None:
+        for key in block.names + block.lines:
+            self._worths[key] = 0
+
+    def _neighbours(self, number: int) -> list[int]:
+        block, blocks = self._blocks[number], self._blocks
+        return [
+            other
+            for other in (number - 1, number + 1)
+            if 0 <= other < len(blocks) and blocks[other].call is block.call
+            if abs(blocks[other].position - block.position) == 1
+        ]
+
+    def _score(self, number: int) -> float:
+        block, worth_of, taken = self._blocks[number], self._worths.__getitem__, self._taken
+        freshness, touched = self._of_call[block.call]
+        worth = sum(map(worth_of, block.names)) * (DECLARED if block.declares else 1)
+        worth += sum(map(worth_of, block.lines)) * touched
+        tokens = block.tokens + GAP_TOKENS
+        if number - 1 in taken or number + 1 in taken:
+            joined = len(taken.intersection(self._neighbours(number)))
+            tokens -= GAP_TOKENS * joined
+            worth += JOINING * (joined == 2)
+        return freshness * (worth / max(tokens, 1) + ANY_TEXT)
+
+
+def _faded(counts: Mapping[str, float], fading: float) -> dict[str, float]:
+    least = _FORGOTTEN / max(fading, 1e-9)
+    return {key: count * fading for key, count in counts.items() if count > least}
+
+
+def _count(counts: dict[str, float], keys: Iterable[str], weight: float) -> None:
+    for key in keys:
+        counts[key] = counts.get(key, 0) + weight

@@ -7,26 +7,28 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from skein_proxy.trim import markers
 from skein_proxy.trim.blocks import OUTCOME, Block, subjects
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft, edit_of, is_removed, surrounded
 from skein_proxy.trim.names import files_in
-from skein_proxy.trim.report import Reason, Shown
+from skein_proxy.trim.report import Edit, Reason, Shown
 from skein_proxy.trim.shorten import end_of, start_of
 from skein_proxy.trim.size import Size, json_bytes
 from skein_proxy.trim.steps import Call, Item, Turn, Voice
 
 _ARGUMENTS = 100  # characters, in a line
+_LONGEST_STRETCH = 200  # turns, which bounds the search for a carrier
 _ENDS = 300  # characters at each end of a result that are searched for a verdict
 
 # The start of a deep path, up to its last two dozen characters or so.
 _DEEP_PATH = re.compile(r"(?<![\w./-])[\w.~-]*+(?:/[\w.@-]++){2,}(?=/(?:[\w.@/-]){21,}/[\w.@-]+)")
-_VERDICT = re.compile(
-    r"^\W*(?:(?:\w*[Ee]rror|ERROR|[Ff]atal):|FAIL|Traceback|\d+ (?:tests? )?(?:pass|fail)).*|"
-    r"(?i:exit(?:ed with)?|return)[ _]?(?:code|status)\W{0,3}\d+",
-    re.MULTILINE,
-)
+_EXIT = r"(?i:exit(?:ed with)?|return)[ _]?(?:code|status)\W{0,3}"
+_EXIT_CODE = re.compile(_EXIT + r"(\d+)")
+_OUTCOME_LINE = r"^\W*(?:(?:\w*[Ee]rror|ERROR|[Ff]atal):|FAIL|Traceback|\d+ (?:pass|fail)).*"
+_VERDICT = re.compile(rf"{_OUTCOME_LINE}|{_EXIT}\d+", re.MULTILINE)
 _LAST_FENCE = re.compile(r"```\w*\n((?:(?!```).)*)```\s*$", re.DOTALL)
 
 
@@ -38,6 +40,7 @@ class Record:
         self._start = start  # turns before this one are left as they are
         self._lines: dict[Call, Turn] = {}
         self._excerpts: dict[Call, list[Block]] = defaultdict(list)
+        self._taken: set[tuple[Call, int]] = set()  # the positions of the excerpts' blocks
         self._carriers: dict[int, int] = {}  # a folded turn's number -> its carrier's
         self._gap = draft.costs.of_marker(markers.GAP) + 1
         heading = (markers.CONDENSED, markers.EARLIER_STEPS, markers.THIS_RESULT)
@@ -76,8 +79,13 @@ class Record:
 
     def add_excerpt(self, block: Block, limit: Size) -> bool:
         """Take the block, and the line that it goes under, if they fit."""
-        size = Size(block.tokens + self._gap, json_bytes(block.text) + len(markers.GAP))
-        is_folded = block.turn not in self._draft.shown
+        # A block on its own makes a new gap, and one between two others closes one.
+        call, at = block.call, block.position
+        gaps = 1 - ((call, at - 1) in self._taken) - ((call, at + 1) in self._taken)
+        size = Size(
+            block.tokens + gaps * self._gap, json_bytes(block.text) + gaps * len(markers.GAP)
+        )
+        is_folded = block.turn not in self._draft.shown or block.turn < self._start
         if is_folded and not (self._lines or self._carriers):
             return False  # there was no room for the record itself
         if is_folded and block.call not in self._lines:
@@ -90,6 +98,7 @@ class Record:
             return False
         self.size += size
         self._excerpts[block.call].append(block)
+        self._taken.add((call, at))
         if is_folded:
             self._lines[block.call] = self._draft.history.turns[block.turn]
         return True
@@ -100,15 +109,14 @@ class Record:
             for shown in self._draft.in_order()
             if shown.turn.number >= self._start and _results(shown.turn)
         ]
-        carried: dict[int, dict[int, Turn]] = defaultdict(dict)
-        for turn in self._lines.values() if hosts else ():
+        carried: dict[int, list[tuple[int, Call]]] = defaultdict(list)
+        for call, turn in sorted(self._lines.items(), key=_in_order) if hosts else ():
             # Work with no small call of its own goes with the next result that is in view.
             later = (host.turn.number for host in hosts if host.turn.number > turn.number)
             host = self._carriers.get(turn.number) or next(later, hosts[-1].turn.number)
-            carried[host][turn.number] = turn
+            carried[host].append((turn.number, call))
         for shown in hosts:
-            turns = [turn for _, turn in sorted(carried[shown.turn.number].items())]
-            self._draft.put(self._written(shown, turns))
+            self._draft.put(self._written(shown, carried[shown.turn.number]))
 
     def _stretches(self) -> Iterator[list[Turn]]:
         """Each run of folded work, newest first."""
@@ -131,54 +139,54 @@ class Record:
         shown = self._draft.brief(turn, Reason.CARRIER)
         return shown if self._draft.history.is_small(shown.size) else None
 
-    def _written(self, shown: Shown, carried: Sequence[Turn]) -> Shown:
+    def _written(self, shown: Shown, carried: Sequence[tuple[int, Call]]) -> Shown:
         """The turn with excerpts for its own removed results, and the record around them."""
-        draft, turn = self._draft, shown.turn
-        results = _results(turn)
-        told = results[0] if carried else None  # its heading goes before the record
+        draft, turn, results = self._draft, shown.turn, _results(shown.turn)
         for call in turn.calls:
             for item in call.results:
-                blocks = [block for block in self._excerpts.get(call, ()) if block.item is item]
-                if blocks or (item is told and is_removed(shown, item)):
-                    text, tokens = self._excerpt(blocks) if blocks else self._marker(markers.GAP)
-                    verdict = _verdict(item.text)
-                    if verdict and verdict not in text:
-                        text += f" -> {verdict}"
-                        tokens += item.tokens_in(verdict) + 1
-                    if item is not told:
-                        text = f"{markers.CONDENSED}\n{text}"
-                        tokens += draft.costs.of_marker(markers.CONDENSED) + 1
-                    edit = edit_of(item, text, tokens, Reason.OLD_RESULT)
-                    shown = draft.edited(shown, {item.place: edit})
-        if not carried:
-            return shown
-        earlier = self._entries(each for each in carried if each.number < turn.number)
-        later = self._entries(each for each in carried if each.number > turn.number)
-        head = [self._marker(markers.CONDENSED)]
-        if earlier:
-            head += [
+                edit = self._own_excerpt(shown, call, item, bool(carried) and item is results[0])
+                shown = draft.edited(shown, {item.place: edit}) if edit else shown
+        calls = [*turn.calls, *(call for _, call in carried)]
+        shown = replace(
+            shown,
+            excerpts=[block for call in calls for block in self._excerpts.get(call, ())],
+            recorded=[number for number, _ in carried if number >= self._start],
+        )
+        earlier = self._entries(call for number, call in carried if number < turn.number)
+        later = self._entries(call for number, call in carried if number > turn.number)
+        if carried:
+            head = [
                 self._marker(markers.EARLIER_STEPS),
                 *earlier,
                 self._marker(markers.THIS_RESULT),
             ]
-        text, tokens = _joined(head)
-        edits = surrounded(shown, results[0], text + "\n", "", tokens + 1, Reason.RECORD)
-        shown = draft.edited(shown, edits)
+            text, tokens = _joined([self._marker(markers.CONDENSED), *(head if earlier else ())])
+            edits = surrounded(shown, results[0], text + "\n", "", tokens, Reason.RECORD)
+            shown = draft.edited(shown, edits)
         if later:
             text, tokens = _joined([self._marker(markers.LATER_STEPS), *later])
-            edits = surrounded(shown, results[-1], "", "\n" + text, tokens + 1, Reason.RECORD)
+            edits = surrounded(shown, results[-1], "", "\n" + text, tokens, Reason.RECORD)
             shown = draft.edited(shown, edits)
-        recorded = [each.number for each in carried]
-        return Shown(turn, shown.edits, shown.size, shown.reason, recorded)
+        return shown
 
-    def _entries(self, turns: Iterable[Turn]) -> list[tuple[str, int]]:
+    def _own_excerpt(self, shown: Shown, call: Call, item: Item, has_heading: bool) -> Edit | None:
+        """What is left of a removed result whose call stays, with how it ended."""
+        blocks = [block for block in self._excerpts.get(call, ()) if block.item is item]
+        if not (blocks or (has_heading and is_removed(shown, item))):
+            return None
+        entries = [] if has_heading else [self._marker(markers.CONDENSED)]
+        entries.append(self._excerpt(blocks) if blocks else self._marker(markers.GAP))
+        verdict = _verdict(item.text)
+        if verdict and verdict not in entries[-1][0]:
+            entries.append((f"-> {verdict}", item.tokens_in(verdict) + 1))
+        return edit_of(item, *_joined(entries), Reason.OLD_RESULT)
+
+    def _entries(self, calls: Iterable[Call]) -> list[tuple[str, int]]:
         entries = []
-        for turn in turns:
-            for call in turn.calls:
-                if call in self._lines:
-                    entries.append(line_of(call))
-                if call in self._excerpts:
-                    entries.append(self._excerpt(self._excerpts[call]))
+        for call in calls:
+            entries.append(line_of(call))
+            if call in self._excerpts:
+                entries.append(self._excerpt(self._excerpts[call]))
         return entries
 
     def _excerpt(self, blocks: Iterable[Block]) -> tuple[str, int]:
@@ -202,9 +210,6 @@ class Record:
         return marker, self._draft.costs.of_marker(marker)
 
 
-_LONGEST_STRETCH = 1000
-
-
 def line_of(call: Call) -> tuple[str, int]:
     """The tool, its short arguments and how it ended; and the tokens of that line."""
     if call.line is None:
@@ -223,19 +228,21 @@ def _arguments(call: Call) -> str:
         fenced = _LAST_FENCE.search(texts[0], max(texts[0].rfind("```", 0, -8), 0))
         texts = [fenced[1].strip() if fenced else " ".join(texts[0][-_ARGUMENTS:].split())]
     short = [text for text in texts if "\n" not in text]
-    if not short and texts:  # a script or a patch: its first line, and the files that it is about
+    if texts and "\n" in texts[0] and not any(map(files_in, short)):
+        # A script or a patch: its first line, and the files that it is about.
         first = texts[0].strip().partition("\n")[0]
         short = [first + " ...", *(file for file in subjects(texts) if file not in first)]
-    chosen = short[:1] + [text for text in short[1:] if files_in(text) or len(text) < 20]
-    if len(texts) <= 1 and len(values) <= 3:
-        chosen += [f"{key}={value}" for key, value in call.arguments() if type(value) is int]
+    chosen = short[:1] + [text for text in short[1:] if files_in(text) or len(text) < 16]
+    numbers = [f"{key}={value}" for key, value in call.arguments() if type(value) is int]
+    if len(texts) <= 1:  # such as the lines of a file, or the number of a task
+        chosen += numbers[: 2 if texts else 1]
     return _clipped(" ".join(chosen), _ARGUMENTS)
 
 
 def _outcome(call: Call, arguments: str) -> str:
     text = "\n".join(item.text for item in call.results).strip()
     lines = text.count("\n") + 1
-    if lines <= 3 and len(text) <= _ENDS:
+    if lines <= 3 and len(text) <= _ENDS and not (len(text) > OUTCOME and _verdict(text)):
         # Tools like to say the path again.
         words = text.split()
         repeated = set(files_in(arguments))
@@ -247,7 +254,11 @@ def _outcome(call: Call, arguments: str) -> str:
 def _verdict(result: str) -> str:
     """The line near either end of a result that says whether the call worked, if there is one."""
     verdicts = _VERDICT.findall(result[:_ENDS]) or _VERDICT.findall(end_of(result, _ENDS))
-    return _clipped(verdicts[-1].strip(), OUTCOME) if verdicts else ""
+    verdict = verdicts[-1].strip() if verdicts else ""
+    code = _EXIT_CODE.fullmatch(verdict)
+    return (
+        ("ok" if code[1] == "0" else f"exit code {code[1]}") if code else _clipped(verdict, OUTCOME)
+    )
 
 
 def _clipped(text: str, length: int) -> str:
@@ -263,6 +274,11 @@ def _size_of_line(call: Call) -> Size:
 def _tokens_beside_results(turn: Turn) -> int:
     given = sum(item.size.tokens for item in turn.items if item.kind is not Kind.RESULT)
     return turn.frames.tokens + given
+
+
+def _in_order(line: tuple[Call, Turn]) -> tuple[int, int]:
+    call, turn = line
+    return turn.number, turn.calls.index(call)
 
 
 def _results(turn: Turn) -> list[Item]:

@@ -5,6 +5,7 @@ from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
+from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import Place, Role
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import Turn
@@ -62,6 +63,9 @@ class Reason(Enum):
         self.sentence = sentence
 
 
+FRAME = (Reason.TASK, Reason.REQUEST, Reason.NEWEST)
+
+
 class Edit(Struct, frozen=True, gc=False):
     """The text that takes a piece's place."""
 
@@ -78,6 +82,7 @@ class Shown(Struct, frozen=True, gc=False):
     size: Size
     reason: Reason  # why it is there
     recorded: Sequence[int] = ()  # the numbers of the folded turns whose record it carries
+    excerpts: Sequence[Block] = ()  # that it carries
 
 
 class Trim(Struct, frozen=True):

@@ -19,7 +19,7 @@ LONG = 1000  # characters, more than
 _PATIENCE = 2  # further assistant turns that a step takes in while a call waits for its result
 # Only whole texts are counted, so a part's tokens are a guess. It errs on the high side, because a
 # prompt that proves too large is planned again and loses its cache.
-_MARGIN = 1.06
+_MARGIN = 1.02
 
 # An agent without tool calls ends its reply with an action, and answers it with marked-up output.
 _ACTION = re.compile(r"(```|</[\w-]+>|\})\s*$")

@@ -1,0 +1,111 @@
+"""The second half of a cut: the record, the recent steps and the excerpts.
+
+The record takes what it needs, up to its share. The others take only part of what is then left, so
+that the prompt can grow for many turns before the next cut.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from skein_proxy.trim.blocks import Block
+from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.draft import LEAST_TEXT, Draft, is_removed
+from skein_proxy.trim.rank import Pool, Ranking
+from skein_proxy.trim.record import Record
+from skein_proxy.trim.report import FRAME, Reason, Shown
+from skein_proxy.trim.size import Size
+from skein_proxy.trim.steps import LONG, Voice
+
+# Shares of the room.
+RECORD = 1 / 22
+SMALL_RECORD = 1 / 4  # in a small room the record may take this, up to `_USEFUL_RECORD`
+RECENT = 1 / 16  # the newest steps stay whole up to this
+RESERVE = 1.0  # the best blocks that were left out, which a later cut may bring back
+
+_USEFUL_RECORD = Size(1200, 3600)  # about seventy lines
+_MISSES = 8  # blocks that do not fit, after which the excerpts are full
+_PINNED = (Reason.LONG_TEXT, Reason.WORDS, Reason.DOCUMENT, Reason.TOOL, Reason.SUMMARY)
+
+
+def fill(
+    draft: Draft, pool: Pool, turns: range, limit: Size, most: Size, depth: float
+) -> tuple[Pool, int]:
+    """Fill `depth` of the way to `limit` from these turns, and never past `most`.
+
+    Gives the pool for the next cut, and the number of the first recent turn.
+    """
+    room, record = draft.history.room, Record(draft, turns.start)
+    pool = pool.with_turns(draft.history.turns)
+    share = (room * RECORD).at_least((room * SMALL_RECORD).at_most(_USEFUL_RECORD))
+    for_record = record.need(share.at_most(most - draft.size))
+    spare = (limit - draft.size - for_record) * depth
+    target = most.at_most(draft.size + for_record + spare)
+
+    # Where there are few old results to choose from, as in a chat, more steps stay whole.
+    old = _out_of_view(draft, pool.blocks)
+    supply = Size(sum(block.tokens for block in old), sum(len(block.text) for block in old))
+    recent = draft.size + (room * RECENT).at_least(spare - supply)
+    first_recent = _keep_recent(draft, turns, recent.at_most(target - for_record), in_part=not old)
+    record.add_lines(share.at_most(most - draft.size))
+
+    old = _out_of_view(draft, old)
+    kept = set(pool.blocks).difference(old)
+    ranking, misses = Ranking(pool, old, in_view=kept), 0
+    for block in ranking.best_first():
+        kept.add(block)
+        misses += not record.add_excerpt(block, target)
+        if misses == _MISSES:
+            break
+    reserve = draft.history.room_in_tokens * RESERVE
+    for block in ranking.runners_up():
+        reserve -= block.tokens
+        if reserve < 0:
+            break
+        kept.add(block)
+    record.write()
+    return replace(pool, blocks=[block for block in pool.blocks if block in kept]), first_recent
+
+
+def _out_of_view(draft: Draft, blocks: Iterable[Block]) -> list[Block]:
+    shown = draft.shown
+    excerpts = {block for each in shown.values() for block in each.excerpts}
+    return [
+        block
+        for block in blocks
+        if block.turn not in shown or is_removed(shown[block.turn], block.item)
+        if block not in excerpts
+    ]
+
+
+def _keep_recent(draft: Draft, turns: range, limit: Size, in_part: bool) -> int:
+    """Whole turns, newest first, and with `in_part` what fits of the next. Gives the oldest."""
+    history, first = draft.history, turns.stop
+    notes = set(history.notes.values())
+    for number in reversed(turns):
+        turn, present = history.turns[number], draft.shown.get(number)
+        is_repeated_note = turn.voice is Voice.NOTE and turn not in notes
+        if is_repeated_note or (present and present.reason in FRAME):
+            continue
+        reason = present.reason if present and present.reason in _PINNED else Reason.RECENT
+        forms = draft.with_lead(draft.settled(turn, reason))
+        if not draft.offer(forms, limit):
+            return number if in_part and _keep_part(draft, forms, limit) else first
+        first = number
+    return first
+
+
+def _keep_part(draft: Draft, forms: Sequence[Shown], limit: Size) -> bool:
+    """The last of the forms is too large, so keep as much of its longest text as fits."""
+    *lead, whole = forms
+    turn = whole.turn
+    texts = [item for item in turn.items if item.kind is Kind.TEXT and len(item.text) > LONG]
+    if not texts or turn.voice is Voice.WORK or whole.reason is Reason.LONG_TEXT:
+        return False
+    item = max(texts, key=lambda item: len(item.text))
+    wanted = item.size - (draft.size + draft.growth(forms) - limit)
+    if not LEAST_TEXT.within(wanted):
+        return False
+    reason = Reason.OLD_REPLY if turn.voice is Voice.REPLY else Reason.OLD_TEXT
+    part = draft.edited(whole, {item.place: draft.shortened(turn, item, wanted, reason)})
+    return draft.growth([part]).tokens > 0 and draft.offer([*lead, part], limit)

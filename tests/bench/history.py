@@ -1,0 +1,100 @@
+"""What a very long history costs the proxy: `.venv/bin/python -m tests.bench.history`.
+
+The backend answers at once. Each history is a tool loop that reads and edits source files, with a
+question from the user every twenty steps.
+"""
+
+import asyncio
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from statistics import mean, median
+
+import uvloop
+
+from tests.bench.load import chat_body, hammer, proxy_peer, script_peer
+from tests.support.conversations import assistant, code, opening, step, user
+
+STEPS_PER_MEGABYTE, TURNS = 300, 40
+MOST_CPU_RATIO, MOST_FIRST_SECONDS, MOST_GROWTH, LONGEST_GAP = 3, 2, 12, 0.25
+
+
+def work(number):
+    path = {"path": f"src/module_{number % 90}.py"}
+    if number % 3:
+        messages = step(number, code(90, number), arguments={**path, "offset": number})
+    else:
+        messages = step(number, "ok", tool="edit", arguments={**path, "new": code(15, number - 1)})
+    if number % 20 == 0:
+        messages += [assistant("Done."), user(f"Where is line {number - 500} checked?")]
+    return messages
+
+
+def history(megabytes, seed):
+    """Its steps, and those of the turns that follow."""
+    first = seed * 10_000
+    steps = [work(first + n) for n in range(megabytes * STEPS_PER_MEGABYTE + TURNS)]
+    start = [*opening(), *(message for each in steps[:-TURNS] for message in each)]
+    return start, steps[-TURNS:]
+
+
+async def cpu_of(peer, body):
+    before = peer.cpu()
+    await hammer(peer, body, 1, 1)
+    return peer.cpu() - before
+
+
+async def longest_gap(proxy, body):
+    arrivals = []
+    stream = chat_body([user("hi")], max_tokens=4000, stream=True, seed=1000)
+    other = asyncio.create_task(
+        hammer(proxy, stream, 1, 1, lambda: arrivals.append(time.perf_counter()))
+    )
+    await asyncio.sleep(0.2)
+    await hammer(proxy, body, 1, 1)
+    assert not other.done()
+    await other
+    return max(later - earlier for earlier, later in pairwise(arrivals))
+
+
+async def measure(relay, proxy):
+    first = {}
+    for megabytes in (1, 10, 5):
+        seeds = range(10 * megabytes, 10 * megabytes + 3)
+        bodies = (chat_body(history(megabytes, seed)[0]) for seed in seeds)
+        first[megabytes] = median([await cpu_of(proxy, body) for body in bodies])
+    messages, later = history(5, 1)
+    gap = await longest_gap(proxy, chat_body(messages))
+    ours, floor = [], []
+    for each in later:
+        messages += each
+        ours.append(await cpu_of(proxy, chat_body(messages)))
+        floor.append(await cpu_of(relay, chat_body(messages, "unlimited")))
+    ratio = median(ours) / median(floor)
+    seconds = ", ".join(f"{first[megabytes]:.2f}" for megabytes in (1, 5, 10))
+    print(f"| CPU at first sight of 1, 5 and 10 MB | {seconds} s |")
+    print(f"| Longest gap in another stream meanwhile, at 5 MB | {gap * 1e3:.0f} ms |")
+    for name, average in (("median", median), ("mean", mean)):
+        turn, bare = average(ours) * 1e3, average(floor) * 1e3
+        print(f"| CPU a turn after 5 MB, {name} | {turn:.0f} ms: {turn / bare:.1f}x the relay |")
+    print(f"| Resident memory afterwards | {proxy.megabytes():.0f} MB |")
+    is_quick = ratio <= MOST_CPU_RATIO and first[5] <= MOST_FIRST_SECONDS
+    return is_quick and first[10] / first[1] <= MOST_GROWTH and gap <= LONGEST_GAP
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as folder:
+        backend = script_peer("backend", folder)
+        peers = [backend, script_peer("relay", folder, backend.url), proxy_peer(backend, folder)]
+        try:
+            for peer in peers:
+                await peer.start()
+            return await measure(*peers[1:])
+        finally:
+            for peer in peers:
+                peer.stop()
+
+
+if __name__ == "__main__":
+    sys.exit(not uvloop.run(main()))

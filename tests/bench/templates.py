@@ -1,0 +1,67 @@
+"""Whether real chat templates accept trimmed prompts: `python -m tests.bench.templates FILE...`.
+
+llama.cpp keeps such files in `models/templates`. A real llama-server renders each prompt. A shape
+that a template refuses even untrimmed is left out.
+"""
+
+import json
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from tests.support.conversations import SHAPES, assistant, code, opening, step, steps, user
+from tests.support.servers import start_tiny
+from tests.support.trimming import APIS, in_chat_form, read, request, send
+
+
+def many_tasks():
+    messages = opening()
+    for task in range(8):
+        messages += steps(range(10 * task, 10 * task + 4), reasoning_content="Let me look.")
+        messages += step(10 * task + 5, "ok", tool="write", arguments={"text": code(60, task)})
+        messages += [assistant(f"Task {task} is done."), user(f"What is in check_{task} now?")]
+    return messages
+
+
+def renders(url, chat):
+    # Mistral's templates insist on ids of nine letters and digits.
+    text, ids = json.dumps(chat, default=lambda raw: json.loads(bytes(raw))), set()
+    for message in chat["messages"]:
+        ids.update(call["id"] for call in message.get("tool_calls", []))
+    for number, id_ in enumerate(sorted(ids)):
+        text = text.replace(f'"{id_}"', f'"{number:09}"')
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"{url}/apply-template", text.encode()):
+            return True
+    except urllib.error.HTTPError:
+        return False
+
+
+def prompts():
+    """Each shape on each API, in chat form: whole, and trimmed."""
+    for messages in [*SHAPES.values(), many_tasks()]:
+        for api in APIS:
+            whole, _ = read(api, request(api, messages))
+            chat = {**whole.options, "messages": in_chat_form(whole, whole.messages)}
+            yield chat, {**chat, "messages": send(messages, 1792, api=api).messages}
+
+
+def main(files):
+    pairs, failures = list(prompts()), 0
+    print("| Template | Accepted whole | Of those, accepted trimmed |\n|---|---|---|")
+    for file in files:
+        server = start_tiny(2048, template=file)
+        try:
+            trimmed = [after for before, after in pairs if renders(server.url, before)]
+            accepted = sum(renders(server.url, chat) for chat in trimmed)
+        finally:
+            server.stop()
+        print(f"| {file.stem} | {len(trimmed)} | {accepted} |", flush=True)
+        failures += len(trimmed) - accepted
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(list(map(Path, sys.argv[1:])))))
