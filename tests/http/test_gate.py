@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
+from skein_proxy.apis.base import Unreadable, arguments_piece
 from skein_proxy.apis.limits import MOST_VALUES, has_too_many_values
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.gate import Gate
@@ -146,6 +147,11 @@ async def test_json_past_a_limit_is_refused(tap, start_proxy, inside, said):
         assert (reply.status, reply.json["error"]["code"]) == (400, "body_over_limit")
         assert said in reply.json["error"]["message"]
     assert tap.sends == []
+
+
+def test_arguments_past_the_limit_are_not_parsed():
+    with pytest.raises(Unreadable):
+        arguments_piece(json.dumps([0] * MOST_VALUES), (), "call")
 
 
 def test_only_real_values_count_towards_the_limit():

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from skein_proxy.apis.limits import has_too_many_values
 from skein_proxy.trim.conversation import Kind, Message, Path, Piece, Role
 from skein_proxy.trim.size import json_bytes
 
@@ -187,6 +188,8 @@ def call_pieces(
 
 def _as_rendered(arguments: object) -> str:
     """Servers parse the arguments, and templates write them anew: spaced, with no `\\u` escapes."""
+    if isinstance(arguments, str) and has_too_many_values(arguments.encode()):
+        raise Unreadable
     try:
         value = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
     except ValueError:

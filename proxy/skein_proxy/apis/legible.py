@@ -6,9 +6,13 @@ ours among them, refuse that. Lenient servers read it as U+FFFD, and go on to cu
 
 import re
 
-# An escaped backslash and a whole pair are matched only so that they are skipped.
-_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_HIGH, _LOW = rb"\\ud[89ab]\w\w", rb"\\ud[c-f]\w\w"
+_HALF = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW), re.IGNORECASE)
+_HIDDEN = b"\0\0"  # no JSON has it
 
 
 def as_lenient_servers_read(body: bytes) -> bytes:
-    return _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+    """Escaped backslashes are hidden meanwhile, so that every backslash left begins an escape."""
+    if _HIDDEN in body:
+        return body
+    return _HALF.sub(rb"\\ufffd", body.replace(b"\\\\", _HIDDEN)).replace(_HIDDEN, b"\\\\")
