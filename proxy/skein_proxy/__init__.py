@@ -11,6 +11,8 @@ pool      memory that a server's slots share, though each reports all of it as i
 look-up   a question to the backend about a model's limits. It never loads, swaps or wakes a model.
 refusal   the backend's answer to a prompt that overflows either meter.
 setback   an error after which a request may be sent again. A refusal is one.
+woken     said of a model that has just answered; "armed" of look-ups that are due again.
+squeeze   a cut below the ceiling, to make room after a reply that was cut off.
 opening   the user messages before the first assistant turn: the task.
 step      an assistant turn with all the tool results or the user turn that answer it.
 piece     one text or image inside a message; the unit that is counted, masked or shortened.
@@ -21,7 +23,7 @@ The core types, in the order in which a request meets them:
 Exchange  (http)      one generation request, from its first send to the end of its reply.
 Backend   (backends)  one kind of server: its marks, its window, its counting and its overflow.
 Catalog   (backends)  which backend is there, and each model's `Limits`.
-Visit     (backends)  one request's look-ups of its model.
+Visit     (backends)  one request's look-ups of its model. Its scope keeps clients' counts apart.
 Attempts  (http)      what one request sends first, and after each setback.
 Fitter    (fit)       makes a request's prompt fit.
 Attempt   (fit)       a body to send: the client's own, or a trim of it.

@@ -7,12 +7,11 @@ from unittest import mock
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from skein_proxy.apis.base import Unreadable, arguments_piece
 from skein_proxy.apis.limits import MOST_VALUES, has_too_many_values
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.gate import Gate
 from tests.support.client import PATHS
-from tests.support.conversations import prose, request, tool_loop, user
+from tests.support.conversations import prose, request, step, tool_loop, user
 from tests.support.doubles import Front, answering
 from tests.support.servers import start_tiny
 
@@ -149,9 +148,19 @@ async def test_json_past_a_limit_is_refused(tap, start_proxy, inside, said):
     assert tap.sends == []
 
 
-def test_arguments_past_the_limit_are_not_parsed():
-    with pytest.raises(Unreadable):
-        arguments_piece(json.dumps([0] * MOST_VALUES), (), "call")
+async def test_values_inside_a_calls_arguments_count_too(tap, start_proxy):
+    body = request("chat", [user("Go."), *step(1, "ok", arguments=[0] * MOST_VALUES)])
+    proxy = start_proxy(tap)
+    assert (await proxy.post("chat", body)).json["error"]["code"] == "body_over_limit"
+    assert ((await proxy.post("/_proxy/explain", body)).status, tap.sends) == (400, [])
+
+
+async def test_tools_are_not_relayed_through_a_local_reverse_proxy(tap, start_proxy):
+    proxy = start_proxy(tap)
+    reply = await proxy.post("/tools", {}, {"X-Forwarded-For": "192.0.2.7"})
+    assert (reply.json["error"]["code"], tap.calls) == ("local_only", [])
+    await proxy.post("/tools", {})
+    assert tap.extras == ["/tools"]
 
 
 def test_only_real_values_count_towards_the_limit():

@@ -121,6 +121,32 @@ async def test_a_failure_in_mid_stream_is_logged_as_one(tap, start_proxy, writes
     assert code.encode() in (await proxy.get("/_proxy/")).body
 
 
+@pytest.mark.parametrize(
+    ("last", "code"),
+    [
+        (b'event: response.failed\ndata: {"type":"response.failed"}\n\n', "backend_error"),
+        (b'data: {"type":"response.completed","response":{"outp', "backend_reply_broken"),
+    ],
+)
+async def test_so_is_a_response_that_fails_or_breaks_in_its_last_event(
+    tap, start_proxy, last, code
+):
+    tap.hooks[PATHS["responses"]] = streaming(EVENT, last, pause=0.01)
+    proxy = start_proxy(tap)
+    reply = await proxy.post("responses", {"input": "hi", "stream": True})
+    assert reply.events[-1]["type"] in ("error", "response.failed")
+    assert await proxy.metric(f'failures_total{{code="{code}"}}') == 1
+
+
+async def test_a_hang_up_in_mid_stream_is_never_taken_for_a_lost_backend(tap, start_proxy):
+    tap.hooks[CHAT] = streaming(*[EVENT * 50] * 2000)
+    proxy = start_proxy(tap)
+    for _ in range(40):
+        (await start_holding(proxy, "hi")).close()
+    await becomes(proxy, [0, 0])
+    assert await proxy.metric('failures_total{code="backend_reply_broken"}') == 0
+
+
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_hang_up_error_or_lost_backend_leaks_a_place(serve, server, start_proxy, seed):
     chance = random.Random(seed)

@@ -122,3 +122,22 @@ async def test_a_router_shows_that_four_slots_are_separate(own_server, tmp_path)
     assert (
         "taken to be separate" in (await run_command("check", "--backend", url, "--model", "m"))[1]
     )
+
+
+async def test_two_agents_on_a_cold_model_are_both_answered(own_server, start_proxy, tmp_path):
+    (preset := tmp_path / "models.ini").write_text(
+        f"[m]\nmodel = {llama.model('tiny')}\nctx-size = 2048\n"
+    )
+    proxy = start_proxy(own_server.start("--models-preset", preset, "--threads", 1))
+    long = {"model": "m", "max_tokens": 100, "ignore_eos": True}
+    for reply in await asyncio.gather(*(proxy.chat(prose(1300, n), **long) for n in range(2))):
+        reply.assert_answered()
+
+
+async def test_a_client_with_no_key_does_not_switch_the_queue_off(own_server, start_proxy):
+    proxy = start_proxy(start_tiny(2048, "--api-key", "sesame", server=own_server, slots=None))
+    assert (await proxy.chat()).status == 401
+    long = {"headers": {"X-Api-Key": "sesame"}, "max_tokens": 100, "ignore_eos": True}
+    for reply in await asyncio.gather(*(proxy.chat(prose(1300, n), **long) for n in range(2))):
+        reply.assert_answered()
+    assert await proxy.metric("retries_total") == 0

@@ -13,6 +13,6 @@ _HIDDEN = b"\0\0"  # no JSON has it
 
 def as_lenient_servers_read(body: bytes) -> bytes:
     """Escaped backslashes are hidden meanwhile, so that every backslash left begins an escape."""
-    if _HIDDEN in body:
+    if _HIDDEN in body or not (b"\\ud" in body or b"\\uD" in body):
         return body
     return _HALF.sub(rb"\\ufffd", body.replace(b"\\\\", _HIDDEN)).replace(_HIDDEN, b"\\\\")

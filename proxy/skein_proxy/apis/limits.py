@@ -14,6 +14,10 @@ _UP_TO_VALUE = rb'(?:%b|[^",\[{]++)*+[,\[{]' % _STRING
 _TOO_MANY = re.compile(rb"(?:%b){%d}+" % (_UP_TO_VALUE, MOST_VALUES), re.DOTALL)
 
 
+class TooManyValues(Exception):
+    pass
+
+
 def has_too_many_values(text: bytes) -> bool:
     if len(text) < 2 * MOST_VALUES or sum(map(text.count, b",[{")) < MOST_VALUES:
         return False

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from skein_proxy.apis.base import ConversationApi, Json
-from skein_proxy.apis.limits import has_too_many_values
+from skein_proxy.apis.limits import TooManyValues, has_too_many_values
 from skein_proxy.apis.prompt import Prompt, fields
 
 CUT_OFF = (
@@ -51,7 +51,10 @@ _leading_value = json.JSONDecoder(strict=False).raw_decode
 
 
 def repair(api: ConversationApi, body: bytes, prompt: Prompt) -> Repair | None:
-    """None if every call is sound. Messages that need no change keep their bytes."""
+    """None if every call is sound. Messages that need no change keep their bytes.
+
+    Arguments are JSON inside a string, so this is also where they may raise `TooManyValues`.
+    """
     first = next((n for n, item in enumerate(prompt.items) if _has_broken_call(item)), None)
     if first is None:
         return None
@@ -84,7 +87,7 @@ def repair(api: ConversationApi, body: bytes, prompt: Prompt) -> Repair | None:
 def complete_arguments(text: str) -> str:
     """The members at the start of a broken JSON object that are whole, as an object."""
     members, at = {}, 0
-    while not has_too_many_values(text.encode()) and (gap := _BEFORE_NAME.match(text, at)):
+    while gap := _BEFORE_NAME.match(text, at):
         try:
             name, at = _leading_value(text, gap.end())
             colon = _BEFORE_VALUE.match(text, at)
@@ -113,8 +116,13 @@ def _has_broken_call(raw: Raw) -> bool:
 
 
 def _is_broken(arguments: object) -> bool:
+    if not isinstance(arguments, str):
+        return False
+    text = arguments.encode()
+    if has_too_many_values(text):
+        raise TooManyValues
     try:
-        return isinstance(arguments, str) and not _any_json.decode(arguments)
+        return not _any_json.decode(text)
     except ValueError:
         return True
     except RecursionError:

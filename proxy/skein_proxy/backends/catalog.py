@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from skein_proxy.backends import KINDS
 from skein_proxy.backends.caller import Caller, CallFailed
-from skein_proxy.backends.client import BackendClient, Credentials
+from skein_proxy.backends.client import BackendClient, Credentials, identity
 from skein_proxy.backends.listing import Listed, Listing
 from skein_proxy.backends.protocol import Backend, Target
 from skein_proxy.window.limits import Limits, Source
@@ -47,6 +47,7 @@ class Model:
         self.schedule = Schedule(rules.idle_seconds)
         self.target: Target | None = None  # None until a look-up has been answered
         self.failure: CallFailed | None = None  # of the last look-up
+        self.failed_for = 0  # the hash of the credentials that it was made with
         self.look_up: asyncio.Task[None] | None = None  # the one under way
         self.hold_until = 0.0  # how long requests wait for it
         self.announced = self.limits.values
@@ -185,6 +186,7 @@ class Catalog:
         except CallFailed as failure:
             # A copy has no traceback, whose frames hold the request's credentials.
             model.failure = CallFailed(str(failure), failure.status, failure.timed_out)
+            model.failed_for = identity(ask.credentials)
             model.schedule.failed(time.monotonic())
         else:
             model.failure = None

@@ -54,6 +54,11 @@ def credentials_in(headers: Mapping[str, str]) -> Credentials:
     return {name: headers[name] for name in CREDENTIAL_HEADERS if name in headers}
 
 
+def identity(credentials: Credentials) -> int:
+    """Tells clients apart, without keeping their keys."""
+    return hash(tuple(credentials.items()))
+
+
 def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=connector,

@@ -5,9 +5,9 @@ import contextlib
 import time
 from typing import Any
 
-from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.catalog import Catalog
-from skein_proxy.backends.client import Credentials
+from skein_proxy.backends.client import Credentials, identity
 from skein_proxy.backends.protocol import Backend, CannotLoad, Overflow, Refusal, Target, Tokenizer
 from skein_proxy.window.limits import Source
 from skein_proxy.window.pool import Pool
@@ -37,7 +37,7 @@ class Visit:
 
         It changes if a look-up in mid-request finds another tokenizer.
         """
-        return hash((self.model.tokenizer_id, *self.credentials.items()))
+        return hash((self.model.tokenizer_id, identity(self.credentials)))
 
     @property
     def pool(self) -> Pool[Any]:
@@ -61,6 +61,10 @@ class Visit:
     async def begin(self) -> None:
         """Look the model up, if that is due. Follow it with `end`."""
         schedule = self.model.schedule
+        failure = self.model.failure
+        was_refused = failure and failure.status in KEY_REFUSED
+        if was_refused and self.model.failed_for != identity(self.credentials):
+            schedule.resume()  # another client's wrong key is no reason to wait
         if schedule.request_began(self._began):
             schedule.arm()
         if schedule.due(self._began, woken=False):

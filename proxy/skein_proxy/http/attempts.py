@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from skein_proxy.apis.base import ConversationApi, Unreadable
+from skein_proxy.apis.limits import TooManyValues
 from skein_proxy.apis.prompt import peek
 from skein_proxy.apis.repair import repair
 from skein_proxy.backends.caller import CallFailed
@@ -47,7 +48,10 @@ class Attempts:
             raise errors.window_unknown(cause, visit) from None
         if original is not asked.original and not visit.cuts_silently:
             return asked.original  # the server can say what it makes of it
-        mended = repair(api, original.body, original.prompt)
+        try:
+            mended = repair(api, original.body, original.prompt)
+        except TooManyValues:
+            raise errors.too_many_values() from None
         if mended and (prompt := peek(mended.body)):
             original, self._repaired = Attempt(mended.body, prompt), mended.calls
         guard = None if asked.route.model else visit.backend.guard
@@ -73,6 +77,8 @@ class Attempts:
                 return attempt if record.shrunk else None
             case PoolFull():
                 visit.pool.saw_overflow()
+                if not visit.limits.window:
+                    await visit.refresh(woken=True)  # it was cold, and has not answered yet
                 can_queue = visit.pool.is_shared and visit.limits.window
                 return attempt if may_retry and can_queue and not self._asked.hands_off else None
         if reply.status >= 500:

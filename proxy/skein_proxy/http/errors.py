@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from skein_proxy.apis.base import Api, Json
+from skein_proxy.apis.limits import MOST_VALUES
 from skein_proxy.backends import overflow_fields
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.visit import Visit
@@ -61,8 +62,15 @@ def body_over_limit(mib: int) -> Failure:
     return Failure(400, "body_over_limit", message)
 
 
-def json_over_limit(limit: str) -> Failure:
-    return Failure(400, "body_over_limit", f"skein-proxy accepts JSON of {limit}.")
+def too_many_values() -> Failure:
+    message = f"skein-proxy accepts JSON of up to {MOST_VALUES:,} values."
+    return Failure(400, "body_over_limit", message)
+
+
+def nested_too_deep() -> Failure:
+    return Failure(
+        400, "body_over_limit", "skein-proxy accepts JSON of up to 900 levels of nesting."
+    )
 
 
 def bad_request(message: str) -> Failure:

@@ -11,7 +11,9 @@ LONGEST_EVENT = 32 << 20  # beyond this, bytes pass on without waiting for the e
 
 _ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\r\r)|.+", re.DOTALL)
-ERROR_EVENT = re.compile(rb'^(?:error:|event: ?error|data: ?\{\s*"error")', re.MULTILINE)
+_ERROR_NAME = rb"error:|event: ?(?:error|response\.failed)"
+_ERROR_DATA = rb'data: ?\{\s*(?:"error"|"type": ?"response\.failed")'
+ERROR_EVENT = re.compile(rb"^(?:%b|%b)" % (_ERROR_NAME, _ERROR_DATA), re.MULTILINE)
 
 
 class Aligner:
@@ -48,6 +50,12 @@ def read_error(payload: bytes) -> Json:
     body = parse_object(payload)
     error = body.get("error")
     return body | error if isinstance(error, dict) else body
+
+
+def lacks_only_its_end(event: bytes) -> bool:
+    """Whether what a stream ended with is a whole event, but for the blank line after it."""
+    data = event.rstrip().rpartition(b"\n")[2].partition(b":")[2].strip()
+    return not data or data == b"[DONE]" or event.startswith(b":") or bool(parse_object(data))
 
 
 def classify(event: bytes) -> Sign | Json:

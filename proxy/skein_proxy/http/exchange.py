@@ -1,11 +1,10 @@
 """One generation request: send it, and after a setback change it and send it again."""
 
-from aiohttp import ClientError, ClientResponse, web
+from aiohttp import ClientResponse, web
 
 from skein_proxy.backends.client import credentials_in
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.request import Attempt
-from skein_proxy.http import errors
 from skein_proxy.http.attempts import Attempts
 from skein_proxy.http.delivery import Delivery
 from skein_proxy.http.errors import Failure
@@ -49,10 +48,9 @@ class Exchange:
                         if retry is None:
                             return await self._delivery.pass_on(attempt, reply, turn)
                 attempt = retry
-        except ClientError:
-            self._visit.catalog.lost_backend()
-            return await outlet.fail(errors.broken_reply())
         except Failure as failure:
+            if failure.status == 502:
+                self._visit.catalog.lost_backend()
             return await outlet.fail(failure)
         finally:
             self._visit.end()

@@ -39,7 +39,7 @@ class Gate:
 
     def check_path(self, request: web.BaseRequest) -> None:
         # Decoded twice, since a front end and the server behind it may each do so.
-        if is_for_this_machine(unquote(request.path)) and not _is_loopback(request.remote or ""):
+        if is_for_this_machine(unquote(request.path)) and not _is_from_this_machine(request):
             message = "skein-proxy relays this route only for clients on its own machine."
             raise Failure(403, "local_only", message)
 
@@ -57,8 +57,12 @@ def _is_local(name: str) -> bool:
 def is_wholly_local(request: web.BaseRequest) -> bool:
     """Neither relayed for another machine, nor made by a page under a name of its own."""
     name = _name_in(request.headers.get(hdrs.HOST, "localhost"))
+    return _is_from_this_machine(request) and _is_local(name)
+
+
+def _is_from_this_machine(request: web.BaseRequest) -> bool:
     is_relayed = hdrs.FORWARDED in request.headers or hdrs.X_FORWARDED_FOR in request.headers
-    return _is_loopback(request.remote or "") and _is_local(name) and not is_relayed
+    return _is_loopback(request.remote or "") and not is_relayed
 
 
 @lru_cache(64)

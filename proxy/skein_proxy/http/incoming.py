@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from skein_proxy.apis import BY_PATH
 from skein_proxy.apis.base import Api
 from skein_proxy.apis.legible import as_lenient_servers_read
-from skein_proxy.apis.limits import MOST_VALUES, has_too_many_values
+from skein_proxy.apis.limits import has_too_many_values
 from skein_proxy.apis.prompt import Prompt, is_object, read_prompt
 from skein_proxy.backends import split_prefix
 from skein_proxy.fit.request import Attempt
@@ -114,13 +114,13 @@ async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
 def prompt_in(body: bytes) -> Prompt | None:
     """None for a body that is not a request we understand. One past a limit is refused."""
     if has_too_many_values(body):
-        raise errors.json_over_limit(f"up to {MOST_VALUES:,} values")
+        raise errors.too_many_values()
     try:
         return read_prompt(body)
     except ValueError:
         return None
     except RecursionError:
-        raise errors.json_over_limit("up to 900 levels of nesting") from None
+        raise errors.nested_too_deep() from None
 
 
 def label_json(sent: CIMultiDict[str], body: bytes) -> None:

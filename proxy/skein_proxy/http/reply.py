@@ -8,7 +8,7 @@ from aiohttp import ClientError, ClientResponse, hdrs
 from skein_proxy.apis.base import Json
 from skein_proxy.apis.usage import parse_object
 from skein_proxy.backends.protocol import ErrorReply
-from skein_proxy.http import events
+from skein_proxy.http import errors, events
 from skein_proxy.http.events import Aligner, Sign
 from skein_proxy.http.outlet import Outlet
 
@@ -44,11 +44,14 @@ class Reply:
         return parse_object(self.body)
 
     async def read_opening(self, outlet: Outlet) -> None:
-        """Raises `ClientError` if a whole reply breaks off."""
+        """Raises a `Failure` if a whole reply breaks off."""
         if self.is_stream:
             await self._read_to_first_output(outlet)
         elif self.is_whole:
-            self.body = await self.response.read()
+            try:
+                self.body = await self.response.read()
+            except ClientError:
+                raise errors.broken_reply() from None
             if self.status != 200:
                 self._note_error(events.read_error(self.body))
 

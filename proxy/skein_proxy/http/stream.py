@@ -56,7 +56,10 @@ class Stream:
 
     async def _end(self, rest: bytes) -> None:
         """A stream that stops short of its last event gets an error event, which clients notice."""
-        ending, bare = b"".join(self._last) + rest, events.read_error(rest)
+        bare = events.read_error(rest)
+        if not (bare or events.lacks_only_its_end(rest)):
+            rest = b""  # half an event would garble ours
+        ending = b"".join(self._last) + rest
         failed = events.ERROR_EVENT.search(ending)
         sign = events.classify(events.split(ending[failed.start() :])[0]) if failed else bare
         self.error = sign if sign and isinstance(sign, dict) else None

@@ -50,7 +50,7 @@ HEADERS = {
 @dataclass(frozen=True)
 class _Row:
     record: Record
-    sent: int  # tokens that the backend read
+    sent: int  # tokens that went to the backend
     whole: int  # and those that the client sent
     ceiling: int
     cause: str | None  # of a failure
@@ -94,7 +94,7 @@ def render_view(entry: Entry, account: Account, texts: Texts, why_no_text: str |
 
 def _row(entry: Entry) -> _Row:
     record, report = entry.record, entry.record.report
-    sent = record.tokens or (report.after if report else 0)
+    sent = report.after if report else record.tokens or 0  # as in the header and the log
     whole = sent + (report.removed if report else 0)
     view = entry.number if entry.has_view else None
     return _Row(record, sent, whole, record.ceiling or 0, _cause(record), view)
