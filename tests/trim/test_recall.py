@@ -72,3 +72,11 @@ def test_a_note_that_points_at_an_earlier_result_never_points_at_nothing(api, be
         sent = send(messages + steps(range(50, 50 + after), 150), api=api)
         assert file in sent.said_by("tool")
         assert "Unchanged since last read." in sent.said_by("tool")
+
+
+def test_a_call_that_is_repeated_again_and_again_gets_its_earlier_result_once(api):
+    file, same = code(25, 1), {"path": "pager.py"}
+    messages = tool_loop(0) + step(90, file, arguments=same) + steps(range(15))
+    for number in range(91, 95):
+        messages += step(number, "Unchanged.", arguments=same)
+    assert send(messages, api=api).text.count(file) == 1

@@ -182,8 +182,8 @@ def test_no_trim_leaves_a_nearly_empty_prompt(messages, limit, api):
 @given(histories(), limits, st.sampled_from(list(APIS)), st.sets(st.integers(2, 40), max_size=3))
 def test_a_checkpoint_changes_nothing(monkeypatch, eras, messages, limit, api, squeezed):
     if eras:
-        monkeypatch.setattr("skein_proxy.trim.plan.ERA", 0)
-        monkeypatch.setattr("skein_proxy.trim.plan.ERA_ROOMS", 1)
+        monkeypatch.setattr("skein_proxy.trim.replay.ERA", 0)
+        monkeypatch.setattr("skein_proxy.trim.replay.ERA_ROOMS", 1)
     checkpoint, squeezes = Checkpoint(), []
     for length in range(1, len(messages) + 1):
         if messages[length - 1]["role"] == "system":

@@ -5,10 +5,10 @@ Read the modules in this order:
     conversation  the one model that every API is read into; size, what its parts cost
     steps         the history in steps, and each step in turns: request, reply, work and note
     history       what the turns so far say about each other: the task, the long texts, repeats
-    plan          the replay, which decides when to cut
+    plan          the way in; replay, which decides when to cut
     cut           one cut, from what goes last; with frame, words and fill for its parts
     draft         the forms that a turn can take in the prompt; shorten, one text made shorter
-    record        the lines that stand for folded work, and the excerpts under them
+    record        what stands for folded work; lines, one for each call
     rank          which excerpts; blocks and names, what they are made of
     recall        what a new request brings back
     tools         slimmer tool descriptions

@@ -98,7 +98,7 @@ class Cut:
             limit, forms = self._roomy - self._warnings(), self._with_text(turn, item, None)
             if not forms or draft.offer(forms, limit):
                 continue
-            text = item.with_earlier or item
+            text = item.with_earlier()
             wanted = text.size - (draft.size + draft.growth(forms) - limit)
             if LEAST_TEXT.within(wanted):
                 edit = draft.shortened(turn, text, wanted, Reason.TOO_LARGE)
@@ -147,7 +147,7 @@ class Cut:
         )
         texts = []
         for turn, item in reversed(self._history.long_texts):
-            can_be_whole = ((item.with_earlier or item).size + turn.frames).within(beside_task)
+            can_be_whole = ((item.earlier or item).size + turn.frames).within(beside_task)
             if turn not in task and (
                 can_be_whole or (turn.by_user and not turn.calls) or turn in self._newest
             ):

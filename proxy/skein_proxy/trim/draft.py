@@ -1,13 +1,14 @@
 """A prompt being put together, and the forms that a turn can take in it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from skein_proxy.trim import markers
-from skein_proxy.trim.conversation import Kind, Place
+from skein_proxy.trim.conversation import Kind, Message, Place, Role
 from skein_proxy.trim.history import History
-from skein_proxy.trim.report import Edit, Reason, Shown
+from skein_proxy.trim.report import FRAME, Edit, Fate, Reason, Shown, Trim
 from skein_proxy.trim.shorten import end_of, shorten_arguments, shorten_end, shorten_text, start_of
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, json_bytes
 from skein_proxy.trim.steps import LONG, SHORT, Item, Turn, Voice
@@ -58,12 +59,44 @@ class Draft:
         edit = self.shown[turn.number].edits.get(item.place)
         return edit.size if edit else item.size
 
-    def has_whole(self, item: Item) -> bool:
+    def _shows_earlier(self, note: Item) -> bool:
+        """Whether the result that a note points at is in view, in its place or at another note."""
         for shown in self.shown.values():
-            if item.place[0] in shown.turn.messages and item in shown.turn.items:
+            for item in shown.turn.items:
                 edit = shown.edits.get(item.place)
-                return edit is None or item.text in edit.text
+                if item is note.earlier and (edit is None or item.text in edit.text):
+                    return True
+                is_other_note = item.earlier is note.earlier and item is not note
+                if is_other_note and edit and edit.reason is Reason.REPEAT:
+                    return True
         return False
+
+    def as_trim(self, messages: Sequence[Message], size: Size, whole: Size) -> Trim:
+        """The draft message by message."""
+        history, in_order = self.history, self.in_order()
+        opening = takewhile(lambda pair: pair[1].role is not Role.ASSISTANT, enumerate(messages))
+        kept = {index: Reason.FIXED for index, each in opening if each.role is Role.SYSTEM}
+        # The frame has moved on since the last cut gave its reasons.
+        frame = dict.fromkeys(history.newest_step(), Reason.NEWEST)
+        frame |= dict.fromkeys(history.latest_requests(), Reason.REQUEST)
+        frame |= dict.fromkeys(history.task(), Reason.TASK)
+        edits: dict[int, dict[int, Edit]] = {}
+        parted: dict[int, Role] = {}
+        for shown in in_order:
+            reason = Reason.RECENT if shown.reason in FRAME else shown.reason
+            for index in shown.turn.messages:
+                if index in kept:
+                    del parted[index]  # both of its turns are here
+                elif messages[index].role is Role.USER and messages[index].answers:
+                    parted[index] = Role.TOOL if shown.turn.voice is Voice.WORK else Role.USER
+                kept[index] = frame.get(shown.turn, reason)
+            for (index, number), edit in shown.edits.items():
+                edits.setdefault(index, {})[number] = edit
+        for index, pieces in edits.items():
+            reasons = (edit.reason for edit in pieces.values())
+            kept[index] = max(reasons, key=lambda each: list(Fate).index(each.fate))
+        kept = dict(sorted((kept | dict.fromkeys(parted, Reason.PARTED)).items()))
+        return Trim(size, whole, len(messages), kept, edits, parted, in_order, history.turns)
 
     # The forms of a turn
 
@@ -109,8 +142,8 @@ class Draft:
         edits = dict(shown.edits)
         for item in items:
             edits.pop(item.place, None)
-            if item.earlier and item.with_earlier and not self.has_whole(item.earlier):
-                both = item.with_earlier
+            if item.earlier and not self._shows_earlier(item):
+                both = item.with_earlier()
                 edits[item.place] = Edit(both.text, both.size, Reason.REPEAT)
         return self.edited(replace(shown, edits={}), edits)
 
@@ -175,9 +208,7 @@ class Draft:
         if item.kind is Kind.RESULT and turn.voice is Voice.WORK:
             return self._stub(item, markers.REMOVED, Reason.OLD_RESULT)
         if _is_the_models(turn, item):
-            # Where the action is written in the text, that text is the call, and stays whole.
-            is_call = any(call.given is item for call in turn.calls)
-            if is_call or len(item.text) <= _REPLY_END:
+            if turn.is_call(item) or len(item.text) <= _REPLY_END:
                 return None
             text = end_of(item.text, _REPLY_END)
             return edit_of(item, text, item.tokens_in(text), Reason.OLD_REPLY)
@@ -200,7 +231,7 @@ def surrounded(
 ) -> dict[Place, Edit]:
     """An edit that puts text, of that many tokens, around what is shown of `item`."""
     present = shown.edits.get(item.place) or Edit(item.text, item.size, reason)
-    if present.reason.fate is Reason.TOO_LARGE.fate:
+    if present.reason.fate is Fate.SHORTENED:
         reason = present.reason
     text = before + present.text + after
     return {item.place: edit_of(item, text, present.size.tokens + tokens, reason)}

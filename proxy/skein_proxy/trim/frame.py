@@ -7,7 +7,7 @@ from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft
 from skein_proxy.trim.report import FRAME, Reason
 from skein_proxy.trim.size import Size
-from skein_proxy.trim.steps import Item, Turn, Voice
+from skein_proxy.trim.steps import Item, Turn
 
 FREED = 1 / 8  # of the room: what a cut frees, so that the next turns keep the cache
 
@@ -32,11 +32,11 @@ def shorten_frame(draft: Draft, newest: Sequence[Turn], limit: Size) -> bool:
     items = [
         (shown.turn, item) for shown in frame for item in shown.turn.items if item is not spared
     ]
-    calls = [(turn, item) for turn, item in items if _is_call(turn, item)]
+    calls = [(turn, item) for turn, item in items if turn.is_call(item)]
     texts = [
         (turn, item)
         for turn, item in items
-        if item.kind in (Kind.TEXT, Kind.RESULT, Kind.MEDIA) and not _is_call(turn, item)
+        if item.kind in (Kind.TEXT, Kind.RESULT, Kind.MEDIA) and not turn.is_call(item)
     ]
     return _level(draft, texts, limit) or _level(draft, texts + calls, limit)
 
@@ -44,10 +44,6 @@ def shorten_frame(draft: Draft, newest: Sequence[Turn], limit: Size) -> bool:
 def newest_media(newest: Sequence[Turn]) -> Item | None:
     media = [item for turn in newest for item in turn.items if item.kind is Kind.MEDIA]
     return media[-1] if media else None
-
-
-def _is_call(turn: Turn, item: Item) -> bool:
-    return turn.voice is Voice.WORK and any(call.given is item for call in turn.calls)
 
 
 def _level(draft: Draft, items: Sequence[tuple[Turn, Item]], limit: Size) -> bool:
@@ -79,7 +75,7 @@ def _level(draft: Draft, items: Sequence[tuple[Turn, Item]], limit: Size) -> boo
     for (turn, item), size, wanted in zip(items, sizes, at(level), strict=True):
         if wanted != size:
             shown = draft.shown[turn.number]
-            text = item.with_earlier if item.with_earlier and item.place in shown.edits else item
+            text = item.with_earlier() if item.place in shown.edits else item
             edit = draft.shortened(turn, text, wanted, Reason.TOO_LARGE)
             draft.put(draft.edited(shown, {item.place: edit}))
     return draft.size.within(limit)

@@ -6,10 +6,8 @@ from bisect import bisect_right
 from collections import Counter
 from operator import attrgetter
 
-from skein_proxy.trim import markers
-from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.names import files_in
-from skein_proxy.trim.size import Size, json_bytes, slices
+from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import LONG, SHORT, Call, Item, Turn, Voice
 
 _TASK_ENDS = 2  # of an opening with many messages, this many at each end are the task
@@ -153,7 +151,7 @@ class History:
         if call.name and call.results and self.is_small(_size_of(call)):
             self._small_calls[call.name] = turn, call
         if self._named and len(given) <= SHORT:
-            for name in self._named.intersection(files_in(given)):
+            for name in sorted(self._named.intersection(files_in(given))):
                 self._add_document(name, turn, call)
         for item in call.results:
             self._add_text(turn, item)
@@ -167,15 +165,11 @@ class History:
     def _link_repeat(self, turn: Turn, call: tuple[str, str], result: Item) -> None:
         """Some agents answer a second read with a note, such as "unchanged, see above"."""
         earlier = self._results.get(call)
-        is_note = earlier and len(result.text) <= min(SHORT, len(earlier.text) / 2)
-        if earlier is None or not is_note or earlier in turn.items:
+        is_older = earlier is not None and earlier.place[0] < turn.messages[0]
+        if earlier and is_older and len(result.text) <= min(SHORT, len(earlier.text) / 2):
+            result.earlier = earlier
+        else:
             self._results[call] = result
-            return
-        text = "\n".join([markers.REPEATED, earlier.text, markers.REPEATED_END, result.text])
-        counts = [earlier.tokens_in(part) for part in slices(text)]
-        size = Size(sum(counts), json_bytes(text) if result.size.guard_bytes else 0)
-        result.earlier = earlier
-        result.with_earlier = Item(result.place, Kind.RESULT, text, counts, size, size)
 
     def _add_text(self, turn: Turn, item: Item) -> None:
         text = (item.earlier or item).text
@@ -191,7 +185,7 @@ def _is_plan(call: Call) -> bool:
 
 
 def _size_of(call: Call) -> Size:
-    sizes = ((item.with_earlier or item).size for item in call.results)
+    sizes = ((item.earlier or item).size for item in call.results)
     return sum(sizes, call.given.size if call.given else Size())
 
 

@@ -12,7 +12,7 @@ from skein_proxy.trim import markers
 from skein_proxy.trim.blocks import fragments
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft, surrounded
-from skein_proxy.trim.record import line_of
+from skein_proxy.trim.lines import line_of
 from skein_proxy.trim.report import Reason, Shown
 from skein_proxy.trim.size import Size, json_bytes
 from skein_proxy.trim.steps import SHORT, Item, Turn, Voice
@@ -71,10 +71,10 @@ class Library:
                 self._postings[term].pop()
         self._turns = min(self._turns, turns)
 
-    def search(self, turns: Sequence[Turn], request: Turn) -> list[Passage]:
-        """Passages from before the request that match it well, best first."""
-        terms = self._terms(request.text)
-        if not terms or len(_WORD.findall(request.text)) < 2:
+    def search(self, turns: Sequence[Turn], request: Turn, words: str) -> list[Passage]:
+        """Passages from before the request that match its words well, best first."""
+        terms = self._terms(words)
+        if not terms or len(_WORD.findall(words)) < 2:
             return []
         self.rewind(request.number)
         for turn in turns[self._turns : request.number]:
@@ -129,9 +129,10 @@ def wanted(draft: Draft, library: Library, request: Turn) -> list[Shown]:
     in a user message it would pass for the user's word.
     """
     texts = [item for item in request.items if item.kind is Kind.TEXT]
+    # Agents put their own reminders before the user's text.
     if not texts or len(texts[-1].text) > SHORT:
         return []
-    matches = library.search(draft.history.turns, request)
+    matches = library.search(draft.history.turns, request, texts[-1].text)
     if not matches:
         return []
     host, budget = _newest_result(draft), draft.history.room * RECALL

@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
+from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Kind, Message, Place, Role
-from skein_proxy.trim.size import Costs, Size, bulk
+from skein_proxy.trim.size import Costs, Size, bulk, json_bytes, slices
 
 SHORT = 600  # characters, at most
 LONG = 1000  # characters, more than
@@ -44,9 +45,7 @@ class Item:
     size: Size
     old_size: Size  # once a user message follows, after which templates may hide reasoning
     call: str | None = None
-    # For a short answer to a repeated call: the earlier result, and both as one text.
-    earlier: "Item | None" = None
-    with_earlier: "Item | None" = None
+    earlier: "Item | None" = None  # the result that this one, a short note, may point at
 
     @cached_property
     def density(self) -> float:
@@ -54,6 +53,15 @@ class Item:
 
     def tokens_in(self, part: str) -> int:
         return math.ceil(bulk(part) * self.density)
+
+    def with_earlier(self) -> "Item":
+        """A note and the result that it points at, as one text. Any other item is itself."""
+        if self.earlier is None:
+            return self
+        text = "\n".join([markers.REPEATED, self.earlier.text, markers.REPEATED_END, self.text])
+        counts = [self.earlier.tokens_in(part) for part in slices(text)]
+        size = Size(sum(counts), json_bytes(text) if self.size.guard_bytes else 0)
+        return Item(self.place, Kind.RESULT, text, counts, size, size)
 
 
 @dataclass(eq=False)
@@ -87,6 +95,11 @@ class Turn:
     by_user: bool = False
     number: int = 0  # its place in the history
     lead: "Turn | None" = None  # the turn that must stand before it for roles to alternate
+
+    def is_call(self, item: Item) -> bool:
+        """Where the action is written in the reply's text, that text is the call."""
+        is_action = bool(self.calls) and self.calls[0].given is item
+        return is_action or item.kind in (Kind.ARGUMENTS, Kind.INPUT)
 
     @property
     def text(self) -> str:
