@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import pytest
 
 from skein_proxy.trim import markers
-from skein_proxy.trim.plan import Squeeze, plan
+from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.report import Fate, Obstacle
 from skein_proxy.trim.size import UNLIMITED, Size, Template
 from tests.support.conversations import (
@@ -82,19 +82,26 @@ def test_words_that_interrupt_a_call_stay(api, written):
     assert ("call_99_0" in results) == (written == 1)
 
 
-def test_words_past_their_share_go_oldest_first_and_the_task_says_so():
-    turns = [[assistant(prose(400, n)), user(f"Rule {n}: {prose(20, n)}")] for n in range(60)]
-    sent = send([*opening(), *(message for turn in turns for message in turn)])
-    kept = [n for n in range(60) if f"Rule {n}:" in sent.said_by("user")]
-    assert kept == list(range(kept[0], 60))
-    assert 6 < len(kept) < 20
-    assert sent.messages[1]["content"] == TASK + markers.TURNS_MISSING
+def rules(count, reply):
+    turns = ((assistant(reply), user(f"Rule {n}: {prose(20, n)}")) for n in range(count))
+    return opening() + [message for turn in turns for message in turn]
 
 
-def test_words_hold_an_eighth_against_a_giant_result():
-    turns = [[assistant("Noted."), user(f"Rule {n}: {prose(20, n)}")] for n in range(60)]
-    sent = send([*opening(), *(m for turn in turns for m in turn), *step(1, prose(9000))])
-    assert 6 <= sent.said_by("user").count("Rule ") <= 16
+def test_words_past_a_third_go_oldest_first_and_the_task_says_so():
+    counts = []
+    for count in range(50, 58):
+        sent = send(rules(count, prose(400)))
+        kept = [n for n in range(count) if f"Rule {n}:" in sent.said_by("user")]
+        assert kept == list(range(kept[0], count))
+        assert sent.messages[1]["content"] == TASK + markers.TURNS_MISSING
+        counts.append(len(kept))
+    assert 13 <= min(counts) <= 17  # each takes a 45th of the room, with the end of its reply
+
+
+def test_words_hold_an_eighth_against_a_result_that_would_fit_without_them():
+    sent = send(rules(60, "Noted.") + step(1, code_of(0.93, 1)))
+    assert sent.said_by("user").count("Rule ") >= 9
+    assert markers.SHORTENED in sent.messages[-1]["content"]
 
 
 def test_an_old_long_request_keeps_its_start_and_end():
@@ -400,10 +407,16 @@ def test_a_squeeze_cuts_a_prompt_that_fits_and_that_cut_stays(api):
     assert later.messages[: len(squeezed.messages)] == squeezed.messages
 
 
+def test_a_checkpoint_is_not_used_once_an_earlier_squeeze_comes_or_goes():
+    messages, checkpoint = tool_loop(12, 150), Checkpoint()
+    for squeezes in ([], [Squeeze(14, Size(1000, UNLIMITED))], []):
+        resumed = send(messages, 3400, squeezes=squeezes, checkpoint=checkpoint)
+        assert resumed.messages == send(messages, 3400, squeezes=squeezes).messages
+
+
 def test_a_squeeze_takes_only_old_material():
-    rules = [m for n in range(30) for m in (assistant("Ok."), user(f"Rule {n}: {prose(20, n)}"))]
     files = step(70, code_of(0.2, 1)) + step(71, code_of(0.2, 2))
-    messages = [*tool_loop(2, 100), *rules, *files, *steps([72], 10)]
+    messages = [*tool_loop(2, 100), *rules(30, "Ok.")[2:], *files, *steps([72], 10)]
     document, costs = read("chat", {"messages": messages})
     squeezes = [Squeeze(len(messages), Size(500, UNLIMITED))]
     trim = plan(document.conversation, costs, Size(4096, UNLIMITED), squeezes)

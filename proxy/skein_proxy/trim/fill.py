@@ -21,7 +21,10 @@ from skein_proxy.trim.steps import LONG, Voice
 RECORD = 1 / 22
 SMALL_RECORD = 1 / 4  # in a small room the record may take this, up to `_USEFUL_RECORD`
 RECENT = 1 / 16  # the newest steps stay whole up to this
+CHAT_FREED = 0.52  # what a cut of a chat frees, if the words allow
 RESERVE = 1.0  # the best blocks that were left out, which a later cut may bring back
+
+CHAT_LEAST_DEPTH = 0.12  # of the free room, which is filled all the same
 
 _USEFUL_RECORD = Size(1200, 3600)  # about seventy lines
 _MISSES = 8  # blocks that do not fit, after which the excerpts are full
@@ -39,11 +42,14 @@ def fill(
     pool = pool.with_turns(draft.history.turns)
     share = (room * RECORD).at_least((room * SMALL_RECORD).at_most(_USEFUL_RECORD))
     for_record = record.need(share.at_most(most - draft.size))
-    spare = (limit - draft.size - for_record) * depth
+    old = _out_of_view(draft, pool.blocks)
+    free = limit - draft.size - for_record
+    spare = free * depth
+    if not old:  # a chat, whose words shift at every cut, so that the server reads it all again
+        spare = spare.at_most(free - room * CHAT_FREED).at_least(free * CHAT_LEAST_DEPTH)
     target = most.at_most(draft.size + for_record + spare)
 
-    # Where there are few old results to choose from, as in a chat, more steps stay whole.
-    old = _out_of_view(draft, pool.blocks)
+    # Where there are few old results to choose from, more steps stay whole.
     supply = Size(sum(block.tokens for block in old), sum(len(block.text) for block in old))
     recent = draft.size + (room * RECENT).at_least(spare - supply)
     first_recent = _keep_recent(draft, turns, recent.at_most(target - for_record), in_part=not old)
