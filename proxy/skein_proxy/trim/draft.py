@@ -15,7 +15,7 @@ from skein_proxy.trim.steps import LONG, SHORT, Item, Turn, Voice
 
 LEAST_TEXT = Size(64, 256)  # a long text is not worth showing in less
 
-_REPLY_END = 200  # characters that are left of an old reply
+_REPLY_END = 160  # characters that are left of an old reply
 _REASONING = (Kind.REASONING, Kind.THINK)
 
 

@@ -18,15 +18,15 @@ from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import LONG, Voice
 
 # Shares of the room.
-RECORD = 1 / 22
+RECORD = 1 / 25
 SMALL_RECORD = 1 / 4  # in a small room the record may take this, up to `_USEFUL_RECORD`
-RECENT = 1 / 16  # the newest steps stay whole up to this
+RECENT = 1 / 20  # the newest steps stay whole up to this
 CHAT_FREED = 0.52  # what a cut of a chat frees, if the words allow
 RESERVE = 1.0  # the best blocks that were left out, which a later cut may bring back
 
 CHAT_LEAST_DEPTH = 0.12  # of the free room, which is filled all the same
 
-_USEFUL_RECORD = Size(1200, 3600)  # about seventy lines
+_USEFUL_RECORD = Size(1100, 3300)  # about sixty lines
 _MISSES = 8  # blocks that do not fit, after which the excerpts are full
 _PINNED = (Reason.LONG_TEXT, Reason.WORDS, Reason.DOCUMENT, Reason.TOOL, Reason.SUMMARY)
 

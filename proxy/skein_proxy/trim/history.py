@@ -16,7 +16,7 @@ _LONG_TEXTS = 8  # remembered; a cut keeps the two newest that it can
 _SMALL = 0.1  # of the room, for a step
 _TINY = 1 / 100  # of the room
 _TINY_ANYWHERE = Size(360, 1440)
-_OFTEN = 8  # calls of one tool
+_OFTEN = 5  # calls of one tool
 _DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
 
 _TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)

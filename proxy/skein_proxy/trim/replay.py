@@ -30,8 +30,8 @@ from skein_proxy.trim.steps import Turn, Voice, turns_of
 
 # Shares of the spare room that a cut fills with recent steps and excerpts. The benchmarks chose
 # them: deeper cuts lose more, and shallower ones make the server read more.
-FULL_DEPTH = 0.38
-PARTIAL_DEPTH = 0.35
+FULL_DEPTH = 0.4
+PARTIAL_DEPTH = 0.34
 # A cut is partial if what it must keep then takes at most this share of the room.
 PARTIAL_UP_TO = 0.62
 
