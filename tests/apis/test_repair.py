@@ -9,6 +9,8 @@ from skein_proxy.apis.prompt import peek
 from skein_proxy.apis.repair import CUT_OFF, complete_arguments, repair
 from tests.support.conversations import assistant, request, step, steps, tool_loop, user
 
+SOUND = set()  # shared, as in a running proxy
+
 
 def cut_call(text, result="failed to parse"):
     call, answer = step(50, result)
@@ -18,7 +20,7 @@ def cut_call(text, result="failed to parse"):
 
 def mended(api, messages):
     body = json.dumps(request(api.name, messages)).encode()
-    return repair(api, body, peek(body))
+    return repair(api, body, peek(body), SOUND)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json
 from skein_proxy.apis.limits import TooManyValues, has_too_many_values
@@ -21,6 +22,7 @@ CUT_OFF = (
     "Make it again, in smaller parts if it is long.]\n"
 )
 
+_MOST_REMEMBERED = 1 << 15  # messages
 _BEFORE_NAME = re.compile(r"\s*[{,]\s*")
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
 
@@ -50,12 +52,13 @@ _any_json = msgspec.json.Decoder(Raw)
 _leading_value = json.JSONDecoder(strict=False).raw_decode
 
 
-def repair(api: ConversationApi, body: bytes, prompt: Prompt) -> Repair | None:
+def repair(api: ConversationApi, body: bytes, prompt: Prompt, sound: set[int]) -> Repair | None:
     """None if every call is sound. Messages that need no change keep their bytes.
 
+    `sound` remembers the hashes of sound messages, so that a turn checks only its new ones.
     Arguments are JSON inside a string, so this is also where they may raise `TooManyValues`.
     """
-    first = next((n for n, item in enumerate(prompt.items) if _has_broken_call(item)), None)
+    first = _first_broken(prompt.items, sound)
     if first is None:
         return None
     items: list[Raw | Json] = list(prompt.items)
@@ -101,6 +104,17 @@ def complete_arguments(text: str) -> str:
         if not is_number or text[at : at + 1] not in ".eE":
             members[name] = encoded[1:-1].decode()
     return "{" + ",".join(members.values()) + "}"
+
+
+def _first_broken(items: Sequence[Raw], sound: set[int]) -> int | None:
+    if len(sound) > _MOST_REMEMBERED:
+        sound.clear()
+    for index, key in enumerate(map(digest, items)):
+        if key not in sound:
+            if _has_broken_call(items[index]):
+                return index
+            sound.add(key)
+    return None
 
 
 def _has_broken_call(raw: Raw) -> bool:

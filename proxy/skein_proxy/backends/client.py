@@ -64,7 +64,6 @@ def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-        skip_auto_headers=_MADE_UP,
         max_line_size=1 << 16,
         max_field_size=1 << 16,
     )
@@ -103,6 +102,7 @@ class BackendClient:
                     method,
                     URL(base + target, encoded=True),
                     headers=headers,
+                    skip_auto_headers=[name for name in _MADE_UP if name not in headers] or None,
                     data=io.BytesIO(body) if len(body) > _WRITE_IN_PARTS else body or None,
                     allow_redirects=False,
                     auto_decompress=decompress,

@@ -247,7 +247,7 @@ class Fitter:
         return tokens
 
     def _over_guard(self, attempt: Attempt) -> bool:
-        allowed = self.room.limit.guard_bytes
+        allowed = self.room.limit.guard_bytes if self.request.guard else UNLIMITED
         return len(attempt.body) > allowed and self.request.guard_bytes(attempt) > allowed
 
     def _is_smaller(self, attempt: Attempt, refused: Attempt, size: Size, refusal: Refusal) -> bool:

@@ -49,7 +49,7 @@ class Attempts:
         if original is not asked.original and not visit.cuts_silently:
             return asked.original  # the server can say what it makes of it
         try:
-            mended = repair(api, original.body, original.prompt)
+            mended = repair(api, original.body, original.prompt, services.sound_messages)
         except TooManyValues:
             raise errors.too_many_values() from None
         if mended and (prompt := peek(mended.body)):
@@ -83,8 +83,8 @@ class Attempts:
                 return attempt if may_retry and can_queue and not self._asked.hands_off else None
         if reply.status >= 500:
             visit.model.schedule.arm()  # it may be loading anew, at another size
-        if reply.status == 200 and reply.is_whole and may_retry and fitter:
-            return await self._after_whole_reply(fitter, attempt, self.endings.read([reply.parsed]))
+        if reply.ending and may_retry and fitter:
+            return await self._after_whole_reply(fitter, attempt, reply.ending)
         return None
 
     @property

@@ -47,10 +47,10 @@ class Delivery:
         await self._look_up_for_header(reply)
         if reply.is_stream:
             return await self._pass_stream(attempt, reply, turn)
-        if not reply.is_whole:
+        if reply.ending is None:
             passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
-        await self._attempts.answered(attempt, self._endings.read([reply.parsed]))
+        await self._attempts.answered(attempt, reply.ending)
         body = reply.body if self._verbatim else self._endings.mark_body(reply.body)
         if self._removed:
             body = usage.restate_body(self._api, body, self._removed)

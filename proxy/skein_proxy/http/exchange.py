@@ -43,7 +43,7 @@ class Exchange:
                     await turn.wait(outlet, self._record)
                     async with await self._send(attempt) as response:
                         reply = Reply(response)
-                        await reply.read_opening(outlet)
+                        await reply.read_opening(outlet, attempts.endings)
                         retry = await attempts.after(attempt, reply)
                         if retry is None:
                             return await self._delivery.pass_on(attempt, reply, turn)

@@ -1,6 +1,6 @@
 """Our public headers, and the rules for which of the others cross the proxy."""
 
-import secrets
+import random
 from collections.abc import Mapping
 
 from aiohttp import hdrs
@@ -54,7 +54,7 @@ def client_name(headers: Mapping[str, str]) -> str:
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get(REQUEST_ID, "")
     usable = 0 < len(given) <= 200 and given.isascii() and given.isprintable()
-    return given if usable else secrets.token_hex(8)
+    return given if usable else random.randbytes(8).hex()
 
 
 def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIMultiDict[str]:
@@ -65,6 +65,8 @@ def _end_to_end(headers: CIMultiDictProxy[str], unwanted: frozenset[str]) -> CIM
         }
     for name in unwanted.intersection(map(str.lower, headers)):
         del kept[name]
+    if "".join(kept.values()).isascii():
+        return kept
     # aiohttp writes headers as UTF-8, and raises on the stray bytes that it accepted when reading.
     return CIMultiDict(
         (name, value.encode(errors="replace").decode()) for name, value in kept.items()

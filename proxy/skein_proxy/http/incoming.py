@@ -58,10 +58,12 @@ class Generation:
 
 
 def generation_route(method: str, path: str) -> Route | None:
-    match = _GENERATION.fullmatch(path) if method == "POST" else None
-    if match is None:
+    if method != "POST":
         return None
-    return Route(BY_PATH[match[2]], *split_prefix(match[1])) if match[1] else Route(BY_PATH[path])
+    if path in BY_PATH:
+        return Route(BY_PATH[path])
+    match = _GENERATION.fullmatch(path)
+    return match and Route(BY_PATH[match[2]], *split_prefix(match[1]))
 
 
 def model_list_prefix(method: str, path: str) -> str | None:

@@ -1,7 +1,6 @@
 """Reading the backend's answer to one send, far enough to tell an error from output."""
 
 import asyncio
-from functools import cached_property
 
 from aiohttp import ClientError, ClientResponse, hdrs
 
@@ -9,6 +8,7 @@ from skein_proxy.apis.base import Json
 from skein_proxy.apis.usage import parse_object
 from skein_proxy.backends.protocol import ErrorReply
 from skein_proxy.http import errors, events
+from skein_proxy.http.ending import Ending, Endings
 from skein_proxy.http.events import Aligner, Sign
 from skein_proxy.http.outlet import Outlet
 
@@ -34,16 +34,12 @@ class Reply:
         )
         self.body = b""
         self.error: ErrorReply | None = None
+        self.ending: Ending | None = None  # of a whole reply from the model
         self.aligner = Aligner()
         self.was_cut_off = False  # the connection broke
         self._saw_loading = False
 
-    @cached_property
-    def parsed(self) -> Json:
-        """A whole reply's body."""
-        return parse_object(self.body)
-
-    async def read_opening(self, outlet: Outlet) -> None:
+    async def read_opening(self, outlet: Outlet, endings: Endings) -> None:
         """Raises a `Failure` if a whole reply breaks off."""
         if self.is_stream:
             await self._read_to_first_output(outlet)
@@ -52,7 +48,9 @@ class Reply:
                 self.body = await self.response.read()
             except ClientError:
                 raise errors.broken_reply() from None
-            if self.status != 200:
+            if self.status == 200:
+                self.ending = endings.read([parse_object(self.body)])
+            else:
                 self._note_error(events.read_error(self.body))
 
     async def read_chunk(self) -> bytes:

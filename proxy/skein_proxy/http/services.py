@@ -27,6 +27,7 @@ class Services:
     inspects: bool  # the page may show the text of prompts
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
+    sound_messages: set[int] = field(default_factory=set)  # hashes of those with no broken call
     grants: Grants = field(default_factory=Grants)
 
     async def send(
