@@ -147,7 +147,9 @@ class Cut:
         )
         texts = []
         for turn, item in reversed(self._history.long_texts):
-            can_be_whole = ((item.earlier or item).size + turn.frames).within(beside_task)
+            can_be_whole = ((item.earlier or item).size + turn.frames).within(
+                beside_task * (1 + SLACK)
+            )
             if turn not in task and (
                 can_be_whole or (turn.by_user and not turn.calls) or turn in self._newest
             ):

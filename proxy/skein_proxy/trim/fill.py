@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import LEAST_TEXT, Draft, is_removed
+from skein_proxy.trim.frame import FREED
 from skein_proxy.trim.rank import Pool, Ranking
 from skein_proxy.trim.record import Record
 from skein_proxy.trim.report import FRAME, Reason, Shown
 from skein_proxy.trim.size import Size
-from skein_proxy.trim.steps import LONG, Voice
+from skein_proxy.trim.steps import LONG, Turn, Voice
 
 # Shares of the room.
 RECORD = 1 / 25
@@ -47,6 +48,8 @@ def fill(
     spare = free * depth
     if not old:  # a chat, whose words shift at every cut, so that the server reads it all again
         spare = spare.at_most(free - room * CHAT_FREED).at_least(free * CHAT_LEAST_DEPTH)
+    if _has_large_reply(draft.history.turns[turns.start : turns.stop][-4:], room):
+        spare = free  # a deep cut would take most of that one text for a small excess
     target = most.at_most(draft.size + for_record + spare)
 
     # Where there are few old results to choose from, more steps stay whole.
@@ -70,7 +73,14 @@ def fill(
             break
         kept.add(block)
     record.write()
+    if (limit - room * FREED).within(most):  # and not in a squeeze, where every token counts
+        record.mark_if_empty()
     return replace(pool, blocks=[block for block in pool.blocks if block in kept]), first_recent
+
+
+def _has_large_reply(turns: Sequence[Turn], room: Size) -> bool:
+    items = (item for turn in turns if turn.voice is Voice.REPLY for item in turn.items)
+    return any(item.kind is Kind.TEXT and item.size.share_of(room) > 3 / 4 for item in items)
 
 
 def _out_of_view(draft: Draft, blocks: Iterable[Block]) -> list[Block]:

@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from skein_proxy.trim.conversation import Kind
-from skein_proxy.trim.draft import Draft
+from skein_proxy.trim.draft import Draft, edit_of
+from skein_proxy.trim.markers import REMOVED
 from skein_proxy.trim.report import FRAME, Reason
 from skein_proxy.trim.size import Size
-from skein_proxy.trim.steps import Item, Turn
+from skein_proxy.trim.steps import Item, Turn, Voice
 
 FREED = 1 / 8  # of the room: what a cut frees, so that the next turns keep the cache
 
@@ -38,7 +39,32 @@ def shorten_frame(draft: Draft, newest: Sequence[Turn], limit: Size) -> bool:
         for turn, item in items
         if item.kind in (Kind.TEXT, Kind.RESULT, Kind.MEDIA) and not turn.is_call(item)
     ]
-    return _level(draft, texts, limit) or _level(draft, texts + calls, limit)
+    return (
+        _level(draft, texts, limit)
+        or _remove_middle(draft, texts, limit)
+        or _level(draft, texts + calls, limit)
+    )
+
+
+def _remove_middle(draft: Draft, texts: Sequence[tuple[Turn, Item]], limit: Size) -> bool:
+    """There are too many parts or results to show some of each, so the middle ones go."""
+    before = draft.in_order()
+    inner = [
+        (turn, item)
+        for turn, item in texts[1:-1]
+        if item.kind is Kind.RESULT or (item.kind is Kind.TEXT and turn.voice is Voice.REQUEST)
+    ]
+    for at in sorted(range(len(inner)), key=lambda at: abs(2 * at - len(inner))):
+        turn, item = inner[at]
+        edit = edit_of(item, REMOVED, draft.costs.of_marker(REMOVED), Reason.TOO_LARGE)
+        if not draft.size_of(turn, item).within(edit.size):
+            draft.put(draft.edited(draft.shown[turn.number], {item.place: edit}))
+        if draft.size.within(limit):
+            return True
+    if inner and _level(draft, texts, limit):
+        return True
+    draft.reset(before)
+    return False
 
 
 def newest_media(newest: Sequence[Turn]) -> Item | None:

@@ -4,7 +4,7 @@ import copy
 import re
 from bisect import bisect_right
 from collections import Counter
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from skein_proxy.trim.names import files_in
 from skein_proxy.trim.size import Size
@@ -19,7 +19,7 @@ _TINY_ANYWHERE = Size(360, 1440)
 _OFTEN = 5  # calls of one tool
 _DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
 
-_TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)
+TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
@@ -124,7 +124,7 @@ class History:
             turn.lead, self._unanswered = self._unanswered, None
         elif self.turns and self.turns[-1].voice is Voice.WORK:
             turn.lead = self.turns[-1]
-            if all(_TAGGED.fullmatch(item.text) for item in turn.items):
+            if all(TAGGED.fullmatch(item.text) for item in turn.items):
                 turn.voice = Voice.NOTE
 
     def _add_request(self, turn: Turn) -> None:
@@ -145,8 +145,11 @@ class History:
     def _add_call(self, turn: Turn, call: Call) -> None:
         given = call.given.text if call.given else ""
         self.has_calls |= bool(call.name)
-        if call.name and len(call.results) == 1:
-            self._link_repeat(turn, (call.name, given), call.results[0])
+        # A repeat may give its arguments in another order.
+        plain = repr(sorted(call.arguments(), key=itemgetter(0))) if len(given) <= SHORT else given
+        if call.name and call.results:
+            longest = max(call.results, key=lambda item: len(item.text))
+            self._link_repeat(turn, (call.name, plain), longest)
         self._times_called[call.name] += 1
         if call.name and call.results and self.is_small(_size_of(call)):
             self._small_calls[call.name] = turn, call

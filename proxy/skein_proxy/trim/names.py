@@ -9,13 +9,17 @@ _EXTENSIONS = (
 )
 _FILE = re.compile(rf"(?<![\w-])[\w-]++\.(?:{_EXTENSIONS})\b", re.ASCII)
 _EXTENSION = re.compile(rf"\.(?:{_EXTENSIONS})\b", re.ASCII)
+# Not every script has spaces, so a document with a name outside ASCII is known by how that ends.
+_FOREIGN_END = re.compile(r"[^\x00-\x7f]{1,2}\.(?:mdx?|txt|rst|adoc|pdf)")
 # snake_case, camelCase or PascalCase, of six characters or more.
 _IDENTIFIER = re.compile(r"\b(?=\w{6})[A-Z0-9]*+[a-z0-9]*+[A-Z_]\w*", re.ASCII)
 
 
 def files_in(text: str) -> list[str]:
     """File names without their folders."""
-    return _FILE.findall(text) if _EXTENSION.search(text) else []
+    if not _EXTENSION.search(text):
+        return []
+    return _FILE.findall(text) + ([] if text.isascii() else _FOREIGN_END.findall(text))
 
 
 def names_in(text: str) -> list[str]:

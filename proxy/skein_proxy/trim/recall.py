@@ -12,6 +12,7 @@ from skein_proxy.trim import markers
 from skein_proxy.trim.blocks import fragments
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft, surrounded
+from skein_proxy.trim.history import TAGGED
 from skein_proxy.trim.lines import line_of
 from skein_proxy.trim.report import Reason, Shown
 from skein_proxy.trim.size import Size, json_bytes
@@ -29,6 +30,7 @@ _K1, _B = 1.2, 0.5  # BM25's
 
 # Words, parts of snake_case names, and pairs of Chinese or Japanese characters.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\W_\u3040-\u30ff\u3400-\u9fff]{3,}")
+_PAIR = re.compile(r"(?=([\u3040-\u30ff\u3400-\u9fff]{2}))")  # at every offset
 _FILLER = """
     about again ahead all also and any are back but can carry continue could did does done earlier
     for from going good great had has have her him his how into its just keep know let like look
@@ -84,7 +86,7 @@ class Library:
         possible = 0.0
         for term in sorted(terms):
             found = self._postings.get(term, ())
-            if not found or len(found) > max(total * _COMMON, 4):
+            if not found or len(found) > max(total * _COMMON, _CANDIDATES):
                 continue
             weight = math.log(1 + (total - len(found) + 0.5) / (len(found) + 0.5))
             possible += weight
@@ -119,7 +121,8 @@ class Library:
         self._turns = turn.number + 1
 
     def _terms(self, text: str) -> set[str]:
-        return set(self._stemmer.stemWords(set(_WORD.findall(text.lower())))) - self._filler
+        words = {*_WORD.findall(text.lower()), *(() if text.isascii() else _PAIR.findall(text))}
+        return set(self._stemmer.stemWords(words)) - self._filler
 
 
 def wanted(draft: Draft, library: Library, request: Turn) -> list[Shown]:
@@ -129,7 +132,8 @@ def wanted(draft: Draft, library: Library, request: Turn) -> list[Shown]:
     in a user message it would pass for the user's word.
     """
     texts = [item for item in request.items if item.kind is Kind.TEXT]
-    # Agents put their own reminders before the user's text.
+    # Agents put their own reminders beside the user's text.
+    texts = [item for item in texts if not TAGGED.fullmatch(item.text)] or texts
     if not texts or len(texts[-1].text) > SHORT:
         return []
     matches = library.search(draft.history.turns, request, texts[-1].text)

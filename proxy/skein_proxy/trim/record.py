@@ -13,7 +13,7 @@ from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft, edit_of, is_removed, surrounded
 from skein_proxy.trim.lines import line_of, verdict_of
-from skein_proxy.trim.report import Edit, Reason, Shown
+from skein_proxy.trim.report import FRAME, Edit, Reason, Shown
 from skein_proxy.trim.size import Size, json_bytes
 from skein_proxy.trim.steps import Call, Item, Turn, Voice
 
@@ -93,11 +93,7 @@ class Record:
         return True
 
     def write(self) -> None:
-        hosts = [
-            shown
-            for shown in self._draft.in_order()
-            if shown.turn.number >= self._start and _results(shown.turn)
-        ]
+        hosts = self._hosts()
         carried: dict[int, list[tuple[int, Call]]] = defaultdict(list)
         for call, turn in sorted(self._lines.items(), key=_in_order) if hosts else ():
             # Work with no small call of its own goes with the next result that is in view.
@@ -106,6 +102,20 @@ class Record:
             carried[host].append((turn.number, call))
         for shown in hosts:
             self._draft.put(self._written(shown, carried[shown.turn.number]))
+
+    def mark_if_empty(self) -> None:
+        """With no room for the record itself, the model must still know that it did more."""
+        host = next((shown for shown in self._hosts() if shown.reason not in FRAME), None)
+        if host and not self._lines and next(self._stretches(), None):
+            head = (markers.CONDENSED, markers.EARLIER_STEPS, markers.GAP, markers.THIS_RESULT)
+            text, tokens = _joined(list(map(self._marker, head)))
+            edits = surrounded(host, _results(host.turn)[0], text + "\n", "", tokens, Reason.RECORD)
+            self._draft.put(self._draft.edited(host, edits))
+
+    def _hosts(self) -> list[Shown]:
+        """The turns in view that have a result to write in."""
+        shown = self._draft.in_order()
+        return [each for each in shown if each.turn.number >= self._start and _results(each.turn)]
 
     def _stretches(self) -> Iterator[list[Turn]]:
         """Each run of folded work, newest first."""

@@ -18,7 +18,7 @@ import copy
 from collections.abc import Sequence
 
 from skein_proxy.trim import recall
-from skein_proxy.trim.conversation import Message
+from skein_proxy.trim.conversation import Message, Role
 from skein_proxy.trim.cut import SLACK, Cut, Legacy
 from skein_proxy.trim.draft import Draft
 from skein_proxy.trim.frame import FREED, newest_media
@@ -90,8 +90,9 @@ class Replay:
         self._tokens += self._tokens_in(messages, step)
         if cuts and self._oversized is not None:
             self._cut_between_steps(self._aligned(self._oversized))
+        is_opening = step.start == 0 and messages[0].role is not Role.ASSISTANT
         for turn in turns_of(messages, step, self._draft.costs, self._history.has_calls):
-            if turn.voice is Voice.NOTE and step.start == 0:
+            if turn.voice is Voice.NOTE and is_opening:
                 continue  # it is part of the fixed prompt
             self._take_in(turn)
             if not cuts:

@@ -25,6 +25,8 @@ _MARGIN = 1.02
 # An agent without tool calls ends its reply with an action, and answers it with marked-up output.
 _ACTION = re.compile(r"(```|</[\w-]+>|\})\s*$")
 _OUTPUT = re.compile(r"\s*(<[\w-]+>|\[[^\n]*\] Result|\{\s*\"|(observation|output|result):)", re.I)
+_TYPED = re.compile(r"\s*(output|result):", re.I)  # how people begin a short message too
+_QUOTES_USER = re.compile(r"<(feedback|answer|user_message)>")
 
 
 class Voice(Enum):
@@ -188,6 +190,9 @@ def _acting(messages: Sequence[Message], step: range, has_calls: bool) -> set[in
 def _is_output(reply: Message, answer: Message) -> bool:
     """Whether a user message is really a result. In doubt, it is the user's own words."""
     if answer.role is not Role.USER or not (reply.pieces and answer.pieces):
+        return False
+    text = "\n".join(piece.text[:SHORT] for piece in answer.pieces)
+    if _QUOTES_USER.search(text) or (len(text) < SHORT and _TYPED.match(text)):
         return False
     return bool(
         _OUTPUT.match(answer.pieces[0].text) and _ACTION.search(reply.pieces[-1].text[-80:])

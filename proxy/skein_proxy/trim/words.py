@@ -7,7 +7,7 @@ from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft, surrounded
 from skein_proxy.trim.report import Reason, Shown
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.steps import Item, Turn, Voice
+from skein_proxy.trim.steps import LONG, Item, Turn, Voice
 
 NOTES = 1 / 3  # of the words' budget: the most that system notes and reminders take
 
@@ -16,7 +16,11 @@ def keep_words(draft: Draft, start: int, budget: Size, limit: Size | None) -> bo
     """Keep the newest notes and requests. Says whether every request from `start` on is in view."""
     history = draft.history
     spent, _ = keep_newest(draft, reversed(history.notes.values()), start, budget * NOTES, limit)
-    return keep_newest(draft, reversed(history.requests), start, budget - spent, limit)[1]
+    # Short turns first, so that what is left of old pastes cannot push them out.
+    short = (turn for turn in reversed(history.requests) if len(turn.text) <= LONG)
+    long = (turn for turn in reversed(history.requests) if len(turn.text) > LONG)
+    on_short, all_short = keep_newest(draft, short, start, budget - spent, limit)
+    return keep_newest(draft, long, start, budget - spent - on_short, limit)[1] and all_short
 
 
 def keep_newest(
@@ -39,6 +43,10 @@ def keep_newest(
         lead = draft.shown.get(turn.lead.number) if turn.lead else None
         if lead and lead.reason is Reason.LEAD:
             size += lead.size
+        following = draft.history.request_after(turn) if turn.voice is Voice.REQUEST else None
+        if following and following.number not in draft.shown:  # it may need a warning
+            size += _size_of_warning(draft)
+            limit = limit and limit - _size_of_warning(draft)
         if not ((spent + size).within(budget) and draft.offer(forms, limit)):
             return spent, False
         spent += size
@@ -55,8 +63,11 @@ def warn(draft: Draft, start: int) -> None:
 
 def size_of_warnings(draft: Draft, start: int) -> Size:
     """What `warn` would add now."""
-    one = Size(draft.costs.of_marker(markers.TURNS_MISSING), json_bytes(markers.TURNS_MISSING))
-    return one * len(_outdated(draft, start))
+    return _size_of_warning(draft) * len(_outdated(draft, start))
+
+
+def _size_of_warning(draft: Draft) -> Size:
+    return Size(draft.costs.of_marker(markers.TURNS_MISSING), json_bytes(markers.TURNS_MISSING))
 
 
 def _outdated(draft: Draft, start: int) -> list[tuple[Shown, Item]]:
