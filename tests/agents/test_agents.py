@@ -53,6 +53,23 @@ def test_our_settings_are_never_worse_than_none(agent, window):
     assert min(map(standing, ["run", "agent-config"])) >= max(map(standing, ["url", "no-proxy"]))
 
 
+# Codex is left out: it shortens a tool's output to 10 KB, so these files never reach the model.
+@pytest.mark.parametrize(
+    ("agent", "window"),
+    [
+        ("pi", 65536),
+        ("cline", 65536),
+        ("opencode", 131072),
+        ("claude-code", 131072),
+        ("qwen-code", 131072),
+    ],
+)
+def test_told_a_large_window_it_summarises_and_finishes(agent, window):
+    found = tried(trials.whole_task, agent, window, "run", 400 if window < 100_000 else 550)
+    assert_finished(found)
+    assert found["summaries"] > 0
+
+
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_users_own_settings_and_history_apply_and_stay_as_they_are(agent):
     name = "org/tiny-GGUF:Q4_K_M"

@@ -80,7 +80,7 @@ async def test_it_prints_the_live_settings_and_writes_no_file(server, start_prox
     metadata, shell = sections(out).values()
     assert (code, json.loads(metadata)["openai/tiny"]["max_input_tokens"]) == (0, 1792)
     assert f"OPENAI_API_BASE={proxy.url}/v1" in shell
-    assert "2,048 tokens is too small for aider, which needs 8,192" in err
+    assert "2,048 tokens is too small for aider, which needs 16,384" in err
     assert list(tmp_path.iterdir()) == []
 
 

@@ -18,7 +18,7 @@ class Aider(Agent):
     name = "aider"
     program = "aider"
     install = "uv tool install --python 3.12 aider-chat"
-    smallest_window = 8192
+    smallest_window = 16384
     compacts_from = 0  # its margins scale with the window
 
     def saved(self) -> list[Block]:

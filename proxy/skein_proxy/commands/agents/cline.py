@@ -23,7 +23,7 @@ class Cline(Agent):
     name = "cline"
     program = "cline"
     install = "npm install -g cline"
-    smallest_window = 12288
+    smallest_window = 16384
     compacts_from = 56_000
 
     def saved(self) -> list[Block]:

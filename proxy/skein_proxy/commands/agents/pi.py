@@ -30,7 +30,7 @@ class Pi(Agent):
     name = "pi"
     program = "pi"
     install = "npm install -g @earendil-works/pi-coding-agent"
-    smallest_window = 8192
+    smallest_window = 12288
     # It summarises 16,384 tokens short of the window, and keeps the newest 20,000. With nothing
     # to summarise it lowers its cap on replies to one token.
     compacts_from = 56_000
