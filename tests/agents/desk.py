@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import os
+import secrets
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -179,7 +181,10 @@ class Desk:
 async def desk_for(agent, window, lines=task.LINES, waived=ALL_RULES):
     assert os.getpid() == 1, "agents call home, so they run only through `trials.isolated`"
     async with contextlib.AsyncExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        # Prompts hold this path. A digit is one token, so every run is cut in the same places.
+        home = Path(tempfile.gettempdir(), f"desk{secrets.randbelow(10**8):08}")
+        home.mkdir(mode=0o700)
+        stack.callback(shutil.rmtree, home, ignore_errors=True)
         desk = Desk(agent, window, waived, home, stack)
         work = desk.driver.work
         work.mkdir()
