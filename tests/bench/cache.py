@@ -1,6 +1,6 @@
 """How warm the prompt cache stays: `.venv/bin/python -m tests.bench.cache`.
 
-Replays 100 turns on a real llama-server, and reads the server's own `timings` over the trimmed turns.
+Replays 100 turns on a real llama-server, and reads its own `timings` over the trimmed turns.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ async def size(server, turns):
 
 
 async def replay(client, turns, sizes, sliding):
-    """Tokens read for each new one, and the mean fill. `sliding` drops just enough old turns each time."""
+    """Tokens read for each new one, and the mean fill. `sliding` drops just enough old turns."""
     read, new, fills = 0, 0, []
     for count in range(1, TURNS + 1):
         first = 0
@@ -58,7 +58,8 @@ async def replay(client, turns, sizes, sliding):
 async def main(baseline):
     holds = True
     print(
-        "| Conversation | Cut | Times the window | Trimmed turns | Tokens read per new token | Mean fill |"
+        "| Conversation | Cut | Times the window | Trimmed turns "
+        "| Tokens read per new token | Mean fill |"
     )
     print("|---|---|---|---|---|---|")
     for name, turn in (("Tool loop", tool_turn), ("Plain chat", chat_turn)):
@@ -79,7 +80,8 @@ async def main(baseline):
                 server.stop()
             cut = "sliding" if sliding else "skein-proxy"
             print(
-                f"| {name} | {cut} | {sizes[-1] / WINDOW:.1f} | {count} | {ratio:.2f} | {fill:.0%} |",
+                f"| {name} | {cut} | {sizes[-1] / WINDOW:.1f} | {count} "
+                f"| {ratio:.2f} | {fill:.0%} |",
                 flush=True,
             )
             holds &= sliding or (ratio <= MOST_READ and fill >= LEAST_FILL)

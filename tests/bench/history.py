@@ -46,16 +46,18 @@ async def cpu_of(peer, body):
 
 
 async def longest_gap(proxy, body):
+    """Between two events of another stream: by the clock, and in the proxy's CPU time."""
     arrivals = []
     stream = chat_body([user("hi")], max_tokens=4000, stream=True, seed=1000)
     other = asyncio.create_task(
-        hammer(proxy, stream, 1, 1, lambda: arrivals.append(time.perf_counter()))
+        hammer(proxy, stream, 1, 1, lambda: arrivals.append((time.perf_counter(), proxy.cpu())))
     )
     await asyncio.sleep(0.2)
     await hammer(proxy, body, 1, 1)
     assert not other.done()
     await other
-    return max(later - earlier for earlier, later in pairwise(arrivals))
+    clocks = zip(*arrivals, strict=True)
+    return [max(later - earlier for earlier, later in pairwise(clock)) for clock in clocks]
 
 
 async def measure(relay, proxy):
@@ -65,7 +67,7 @@ async def measure(relay, proxy):
         bodies = (chat_body(history(megabytes, seed)[0]) for seed in seeds)
         first[megabytes] = median([await cpu_of(proxy, body) for body in bodies])
     messages, later = history(5, 1)
-    gap = await longest_gap(proxy, chat_body(messages))
+    waited, gap = await longest_gap(proxy, chat_body(messages))
     ours, floor = [], []
     for each in later:
         messages += each
@@ -74,7 +76,8 @@ async def measure(relay, proxy):
     ratio = median(ours) / median(floor)
     seconds = ", ".join(f"{first[megabytes]:.2f}" for megabytes in (1, 5, 10))
     print(f"| CPU at first sight of 1, 5 and 10 MB | {seconds} s |")
-    print(f"| Longest gap in another stream meanwhile, at 5 MB | {gap * 1e3:.0f} ms |")
+    print(f"| Longest gap in another stream meanwhile, at 5 MB | {gap * 1e3:.0f} ms of CPU |")
+    print(f"| The same by the clock, with the backend's own work | {waited * 1e3:.0f} ms |")
     for name, average in (("median", median), ("mean", mean)):
         turn, bare = average(ours) * 1e3, average(floor) * 1e3
         print(f"| CPU a turn after 5 MB, {name} | {turn:.0f} ms: {turn / bare:.1f}x the relay |")

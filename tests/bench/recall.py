@@ -70,7 +70,7 @@ async def ask(proxy, tap, messages, total):
     before = tap.sends[-1].json["messages"]
     for fact, value, question in FACTS:
         asked = [*messages, assistant("I see."), user(question)]
-        reply = (await proxy.chat(asked, max_tokens=40, temperature=0)).assert_answered()
+        reply = (await proxy.chat(asked, max_tokens=24, temperature=0)).assert_answered()
         sent = tap.sends[-1].json["messages"]
         in_view = any(fact.format(value) in message["content"] for message in sent)
         intact = sent[:-2] == before

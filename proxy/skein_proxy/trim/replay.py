@@ -36,7 +36,7 @@ PARTIAL_DEPTH = 0.34
 PARTIAL_UP_TO = 0.62
 
 ERA = 1 << 18  # tokens in an era,
-ERA_ROOMS = 4  # or this many rooms, if that is more
+ERA_ROOMS = 3  # or this many rooms, if that is more
 ERA_POOL = 2  # rooms of history from which an era's first cut takes its excerpts
 
 
