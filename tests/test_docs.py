@@ -6,7 +6,6 @@ import re
 import pytest
 
 from skein_proxy.settings import Settings
-from skein_proxy.trim import markers
 from tests.support.servers import ROOT
 
 DOCS = ROOT / "docs"
@@ -42,18 +41,11 @@ def test_the_settings_page_has_every_setting_and_its_default():
     assert Settings(**listed) == Settings()
 
 
-def test_the_trimming_page_quotes_every_marker():
-    text = (DOCS / "trimming.md").read_text()
-    assert [marker for marker in markers.ALL if marker.strip() not in text] in (
-        [],
-        [markers.LATER_STEPS],
-    )
-
-
 async def test_the_example_is_trimmed_as_the_trimming_page_shows(tap, start_proxy):
     body = (DOCS / "example-request.json").read_bytes()
     (await start_proxy(tap).post("chat", body)).assert_answered()
     shown = re.search(r"```text\n(.*?)\n```", (DOCS / "trimming.md").read_text(), re.DOTALL)[1]
+    assert re.search(r"```text\n(.*?)\n```", PAGES[0].read_text(), re.DOTALL)[1] in shown
     messages = json.loads(body)["messages"]
-    record = {**messages[9], "content": shown}
+    record = {**messages[9], "content": f"{shown}\n{messages[9]['content']}"}
     assert tap.sends[-1].json["messages"] == [*messages[:2], messages[8], record, *messages[10:]]

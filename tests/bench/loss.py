@@ -1,7 +1,18 @@
 """What a trim makes the model forget: `.venv/bin/python -m tests.bench.loss FOLDER`.
 
 Plays each recorded run in the folder straight through the trimmer, with a real tokenizer's counts.
-docs/benchmarks.md gives the form of a run, and defines the columns.
+The peers need `pip install cliffcompaction langchain`. A run is a file `*.json.xz` with `messages`
+in OpenAI's chat form, an `agent`, a `source`, and a `style`: `tools`, or `text` where results come
+as user messages. The published figures are from each run's first 160 turns, without reasoning and
+images. On every turn whose history is over the ceiling:
+
+names lost  identifiers and file names in the next action that the history showed, and that the
+            prompt does not show with the text around them
+lines lost  the same for whole lines of a multi-line argument, such as the old text of an edit
+lost        both together, as the mean share over the turns that needed any
+words kept  the user's earlier messages of 20 to 600 characters that are still there, whole
+read        tokens that the server must read for each new one; 1.0 is a perfect prompt cache
+fill        the prompt's share of the ceiling
 """
 
 import argparse

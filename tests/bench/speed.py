@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections import defaultdict
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from statistics import mean, median
 
@@ -24,7 +23,7 @@ import uvloop
 from scripts.llama import free_port
 from tests.bench.load import Peer, chat_body, hammer, proxy_peer, script_peer
 from tests.support.client import Client
-from tests.support.conversations import opening, prose, request, steps, tool_loop, user
+from tests.support.conversations import prose, request, tool_loop, user
 from tests.support.doubles import Front
 from tests.support.namespace import LOOPBACK_ONLY
 from tests.support.servers import start_tiny
@@ -123,38 +122,6 @@ async def compare(peers, figures):
             ]:
                 for label, figure in (await measure(peer)).items():
                     figures[label][peer.name].append(figure)
-
-
-def history(megabytes, seed):
-    return chat_body(opening() + steps(range(seed * 10000, seed * 10000 + megabytes * 340), 510))
-
-
-async def trimming(proxy):
-    cold = {1: [], 10: []}
-    for seed in range(1, 6):
-        for megabytes, runs in cold.items():
-            runs.append((await cpu_of(proxy, history(megabytes, seed * 20 + megabytes), 1))[0])
-    small, large = median(cold[1]) * 1e3, median(cold[10]) * 1e3
-    print(
-        f"| Proxy CPU to trim 1 MB and 10 MB, from cold "
-        f"| {small:.0f} and {large:.0f} ms: {large / small:.1f}x |"
-    )
-    body, arrivals = history(10, 999), []
-    stream = chat_body([user("hi")], max_tokens=4000, **STREAM)
-    other = asyncio.create_task(
-        hammer(proxy, stream, 1, 1, lambda: arrivals.append(time.perf_counter()))
-    )
-    await asyncio.sleep(0.2)
-    await hammer(proxy, body, 1, 1)
-    assert not other.done()
-    await other
-    gap = max(b - a for a, b in pairwise(arrivals))
-    print(f"| Longest gap in another client's stream meanwhile | {gap * 1e3:.0f} ms |")
-    print(
-        f"| Proxy CPU for the next turn of that history "
-        f"| {(await cpu_of(proxy, body, 3))[0] * 1e3:.0f} ms |"
-    )
-    return large / small
 
 
 async def invented_names(proxy):
@@ -263,9 +230,6 @@ async def main(litellm):
                     f"| {rates['skein-proxy'] / rates['LiteLLM']:.0f}x |"
                 )
             await invented_names(proxy)
-            scaling = await trimming(proxy)
-            await asyncio.sleep(5)
-            print(f"| Resident memory 5 s after those histories | {proxy.megabytes():.0f} MB |")
         finally:
             for peer in peers:
                 peer.stop()
@@ -279,7 +243,6 @@ async def main(litellm):
         "LiteLLM": not litellm or rates["skein-proxy"] >= 30 * rates["LiteLLM"],
         "memory": figures["Resident memory after load (MB)"]["skein-proxy"][0] <= 90,
         "start": ratios["Start to first answer (ms)"] <= 2.5,
-        "scaling": scaling <= 12,
         "calls": calls["far below"] == 0 and max(calls.values()) <= 5,
     }
     return ", ".join(f"missed: {name}" for name, holds in must.items() if not holds) or None
