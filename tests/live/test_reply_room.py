@@ -148,6 +148,13 @@ async def test_a_response_that_stops_at_the_cap_says_incomplete(server, start_pr
     ] == "completed"
 
 
+async def test_codex_gets_the_status_in_the_event_that_it_carries_on_after(server, start_proxy):
+    body = request("responses", [user("hi")], cap=5, ignore_eos=True, stream=True)
+    reply = await start_proxy(server).post("responses", body, {"User-Agent": "codex_exec/0.177.4"})
+    last = reply.events[-1]
+    assert (last["type"], last["response"]["status"]) == ("response.completed", "incomplete")
+
+
 async def test_reserve_share(server, start_proxy):
     assert (await start_proxy(server, reserve_share=0.5).chat(prose(1200), max_tokens=-1)).trimmed
     assert (await start_proxy(server, reserve_share=0.25).chat()).ceiling == 1536

@@ -142,3 +142,12 @@ def test_a_spec_with_a_foreign_name_stays(api, name):
 def test_a_system_message_survives_an_opening_greeting(api):
     messages = [assistant("Hello!"), user("Fix it."), {"role": "system", "content": "Use French."}]
     assert "Use French." in send(messages + steps(range(30)), api=api).text
+
+
+def test_edits_stay_on_record_beside_two_files_that_fill_the_room(api):
+    messages, lines = opening(), int(3584 * 0.43 / (tokens(code(300, 1)) / 300))
+    for n in range(4):
+        messages += step(n, code(lines, n))
+        messages += step(10 + n, "Edited.", tool="edit", arguments={"path": f"edited_{n}.py"})
+    text = send(messages + step(4, code(lines, 4)), 3584, api=api).text
+    assert all(f"edit edited_{n}.py -> Edited." in text for n in range(2))

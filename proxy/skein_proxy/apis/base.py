@@ -41,8 +41,11 @@ class Api:
     reply_usage = "completion_tokens"
     may_hide_cut = False  # some servers call a reply complete though it ran out of tokens
 
-    def as_cut_off(self, reply: Json) -> Json | None:
-        """A reply, or its last event, marked as cut off; None if it needs no such mark."""
+    def as_cut_off(self, reply: Json, client: str) -> Json | None:
+        """A reply, or its last event, marked as cut off; None if it needs no such mark.
+
+        `client` is the start of its User-Agent.
+        """
         return None
 
     def stopped_at_length(self, reply: Json) -> bool:

@@ -32,10 +32,12 @@ class Responses(ConversationApi):
     text_types = ("input_text", "output_text", "reasoning_text", "summary_text", "text")
     media_types = ("input_image", "input_file", "input_audio")
 
-    def as_cut_off(self, reply: Json) -> Json | None:
+    def as_cut_off(self, reply: Json, client: str) -> Json | None:
         if reply.get("type") == "response.completed" and isinstance(reply.get("response"), dict):
-            marked = self.as_cut_off(reply["response"])
-            return marked and {**reply, "type": "response.incomplete", "response": marked}
+            marked = self.as_cut_off(reply["response"], client)
+            # Codex exits on the API's own event for this, but takes the status inside the other.
+            kind = reply["type"] if client.lower().startswith("codex") else "response.incomplete"
+            return marked and {**reply, "type": kind, "response": marked}
         if reply.get("status") != "completed":
             return None
         match reply:

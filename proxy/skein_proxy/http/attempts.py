@@ -35,7 +35,8 @@ class Attempts:
         self._record = record
         self._repaired = 0  # calls in the history that had been cut off
         self.fitter: Fitter | None = None  # stays None for a request that is never trimmed
-        self.endings = Endings(asked.route.api, visit, asked.original.prompt.output_cap)
+        cap = asked.original.prompt.output_cap
+        self.endings = Endings(asked.route.api, visit, cap, record.client)
 
     async def first(self) -> Attempt:
         asked, visit, services = self._asked, self._visit, self._services

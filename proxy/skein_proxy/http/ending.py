@@ -22,10 +22,11 @@ class Ending(Struct, frozen=True, gc=False):
 class Endings:
     """Reads the replies to one request, whose own output cap is `cap`."""
 
-    def __init__(self, api: Api, visit: Visit, cap: int | None) -> None:
+    def __init__(self, api: Api, visit: Visit, cap: int | None, client: str) -> None:
         self._api = api
         self._visit = visit
         self._cap = cap
+        self._client = client
 
     def read(self, objects: list[Json]) -> Ending:
         """From a whole reply, or the first and last events of a stream.
@@ -62,4 +63,5 @@ class Endings:
 
     def _marked(self, reply: Json) -> Json | None:
         ending = self.read([reply])
-        return self._api.as_cut_off(reply) if ending.at_cap or ending.at_windows_end else None
+        is_cut_off = ending.at_cap or ending.at_windows_end
+        return self._api.as_cut_off(reply, self._client) if is_cut_off else None

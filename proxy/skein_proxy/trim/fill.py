@@ -21,6 +21,7 @@ from skein_proxy.trim.steps import LONG, Turn, Voice
 # Shares of the room.
 RECORD = 1 / 25
 SMALL_RECORD = 1 / 4  # in a small room the record may take this, up to `_USEFUL_RECORD`
+RECORD_HELD = 3 / 32  # what the record may take of the part that a cut would free
 RECENT = 1 / 20  # the newest steps stay whole up to this
 CHAT_FREED = 0.52  # what a cut of a chat frees, if the words allow
 RESERVE = 1.0  # the best blocks that were left out, which a later cut may bring back
@@ -42,7 +43,9 @@ def fill(
     room, record = draft.history.room, Record(draft, turns.start)
     pool = pool.with_turns(draft.history.turns)
     share = (room * RECORD).at_least((room * SMALL_RECORD).at_most(_USEFUL_RECORD))
-    for_record = record.need(share.at_most(most - draft.size))
+    # Long texts may fill the room up to `most`. With no record at all, work is done again for ever.
+    most_with_record = most + room * RECORD_HELD
+    for_record = record.need(share.at_most(most_with_record - draft.size))
     old = _out_of_view(draft, pool.blocks)
     free = limit - draft.size - for_record
     spare = free * depth
@@ -56,7 +59,7 @@ def fill(
     supply = Size(sum(block.tokens for block in old), sum(len(block.text) for block in old))
     recent = draft.size + (room * RECENT).at_least(spare - supply)
     first_recent = _keep_recent(draft, turns, recent.at_most(target - for_record), in_part=not old)
-    record.add_lines(share.at_most(most - draft.size))
+    record.add_lines(share.at_most(most_with_record - draft.size))
 
     old = _out_of_view(draft, old)
     kept = set(pool.blocks).difference(old)

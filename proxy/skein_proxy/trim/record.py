@@ -3,6 +3,7 @@
 It is written into the result of a call that stays, so what came as a result is still one.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,8 +16,9 @@ from skein_proxy.trim.draft import Draft, edit_of, is_removed, surrounded
 from skein_proxy.trim.lines import line_of, verdict_of
 from skein_proxy.trim.report import FRAME, Edit, Reason, Shown
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.steps import Call, Item, Turn, Voice
+from skein_proxy.trim.steps import LONG, Call, Item, Turn, Voice
 
+_ONLY_A_SIZE = re.compile(r"-> \d+ (?:lines|characters)$")  # the end of a plain read's line
 _LONGEST_STRETCH = 200  # turns, which bounds the search for a carrier
 _FURTHEST = 2000  # turns back that the record may reach
 
@@ -47,8 +49,23 @@ class Record:
         return size
 
     def add_lines(self, budget: Size) -> None:
-        """A line for each folded call, newest first. A line that repeats is listed once."""
+        """A line for each folded call, newest first. A line that repeats is listed once.
+
+        Plain reads come last: one that is forgotten is only read again, but an edit is made twice.
+        """
         limit, listed = self._draft.size + budget, set()
+        reads: list[tuple[Turn, Call]] = []
+
+        def add(turn: Turn, call: Call) -> bool:
+            size = _size_of_line(call)
+            if not (self._draft.size + self.size + size).within(limit):
+                return False
+            if line_of(call) not in listed:
+                listed.add(line_of(call))
+                self._lines[call] = turn
+                self.size += size
+            return True
+
         for stretch in self._stretches():
             carrier = self._carrier(stretch)
             if carrier:
@@ -58,13 +75,14 @@ class Record:
                 self._carriers |= {turn.number: carrier.turn.number for turn in stretch}
             for turn in stretch:
                 for call in turn.calls if turn.number not in self._draft.shown else ():
-                    size = _size_of_line(call)
-                    if not (self._draft.size + self.size + size).within(limit):
+                    is_long = any(len(item.text) > LONG for item in call.results)
+                    if is_long and _ONLY_A_SIZE.search(line_of(call)[0]):
+                        reads.append((turn, call))
+                    elif not add(turn, call):
                         return
-                    if line_of(call) not in listed:
-                        listed.add(line_of(call))
-                        self._lines[call] = turn
-                        self.size += size
+        for turn, call in reads:
+            if not add(turn, call):
+                return
 
     def add_excerpt(self, block: Block, limit: Size) -> bool:
         """Take the block, and the line that it goes under, if they fit."""

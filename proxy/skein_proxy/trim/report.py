@@ -30,7 +30,7 @@ class Reason(Enum):
     NEWEST = Fate.KEPT, "It is part of the newest step."
     WORDS = Fate.KEPT, "The user's words and later instructions are kept."
     LEAD = Fate.KEPT, "The user's next message answers it."
-    LONG_TEXT = Fate.KEPT, "Its step has one of the two newest long texts."
+    LONG_TEXT = Fate.KEPT, "At the last cut, it had one of the two newest long texts."
     DOCUMENT = Fate.KEPT, "Its step read a file that the user named."
     TOOL = Fate.KEPT, "It is the newest small step of its tool."
     SUMMARY = Fate.KEPT, "It is the first reply, where agents put their summary."
