@@ -19,6 +19,7 @@ _JOINER = "\u200d"
 _SMALLEST_VALUE = 96  # bytes that are worth giving to one member of a JSON value
 _DEEPEST_VALUE = 32
 _UNEVEN = 1.3
+_SHORT_LINE = 120  # characters
 _LONGEST_LINE = 2000  # characters that a cut gives up in order to fall between lines
 _SENTENCE_START = re.compile(r"(?<=[.!?:] )\S|(?<=[\u3002\uff01\uff1f]).")
 
@@ -27,6 +28,8 @@ def shorten_text(text: str, counts: Sequence[int], room: Size) -> tuple[str, Siz
     """`text` with a marker for its middle, and the size of what was kept: at most `room`."""
     parts = list(zip(slices(text), counts, strict=True))
     head = start_of(text, _take(parts, room * 0.5))
+    if len(head) < text.find("\n", 0, _SHORT_LINE):
+        head = ""  # half of an ordinary line would pass for a whole one
     head_size = _size_of(parts, len(head))
     tail, tail_size = shorten_end(text, counts, room - head_size, len(text) - len(head))
     return head + SHORTENED + tail, head_size + tail_size

@@ -28,6 +28,7 @@ def keep_newest(
 ) -> tuple[Size, bool]:
     """Keep turns in brief until one does not fit. Gives their size, and whether all did."""
     spent = Size()
+    limit = limit and limit - size_of_warnings(draft, start)
     for turn in turns:
         if turn.number < start:
             break
