@@ -34,7 +34,9 @@ def read(api: Api, objects: Iterable[Json]) -> Usage:
     counts: dict[str, int] = {}
     for each in objects:
         for usage in _usages_in(each):
-            counts |= {name: n for name, n in usage.items() if type(n) is int and n >= 0}
+            for name, count in usage.items():
+                if type(count) is int and count >= 0:
+                    counts[name] = count
     prompt = sum(counts.get(name, 0) for name in api.prompt_usage)
     return Usage(prompt or None, counts.get(api.reply_usage))
 

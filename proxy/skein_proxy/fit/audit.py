@@ -23,7 +23,7 @@ async def audit(
     fitter: Fitter, visit: Visit, attempt: Attempt, used: Usage, report: Report | None
 ) -> Report | None:
     """The attempt's report, with any cut by the server added to it."""
-    sizes = await _sent_and_kept(fitter, visit, attempt, used)
+    sizes = await _sent_and_kept(fitter, visit, attempt, used) if visit.cuts_silently else None
     if sizes is None:
         return report
     sent, kept = sizes
@@ -34,7 +34,7 @@ async def _sent_and_kept(
     fitter: Fitter, visit: Visit, attempt: Attempt, used: Usage
 ) -> tuple[int, int] | None:
     read, window = used.prompt, visit.limits.values[0]
-    if not (visit.cuts_silently and read and window):
+    if not (read and window):
         return None
     total = read + (used.reply or 1)
     try:

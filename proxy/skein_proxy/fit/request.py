@@ -45,8 +45,12 @@ class Request:
         self.slims_tools = slims_tools
         self.original = original
         self.guard = guard if guard and api.name in guard.apis else None
-        self.progress = Progress()  # the fitter gives it its conversation's, if there is any
         self._document: Document | None = None
+
+    @cached_property
+    def progress(self) -> Progress:
+        """The fitter replaces it with its conversation's, if there is any."""
+        return Progress()
 
     @cached_property
     def outline(self) -> Outline:
@@ -62,7 +66,8 @@ class Request:
         return self._document
 
     def release_document(self) -> None:
-        self._document, self.progress = None, Progress()
+        if self._document is not None:
+            self._document, self.progress = None, Progress()
 
     def guard_bytes(self, attempt: Attempt) -> int:
         return guard_count(attempt.prompt, self.guard) if self.guard else 0

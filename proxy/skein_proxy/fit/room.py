@@ -24,6 +24,7 @@ class Room:
         self._visit = visit
         self._threads = threads
         self._cap = request.original.prompt.output_cap
+        self._most_tokens = Bounds.by_bytes(request.original.body).most
 
     @property
     def limit(self) -> Size:
@@ -81,7 +82,7 @@ class Room:
     def _extra(self) -> ExtraRoom:
         """A prompt that leaves the most room anyway need not find its thread."""
         request, window = self._request, self._visit.limits.window
-        if window and Bounds.by_bytes(request.original.body).most > window.value * _MOST_ROOM:
+        if window and self._most_tokens > window.value * _MOST_ROOM:
             extra = self._threads.of(self._visit, request.outline).extra_room
             if extra.hashes and request.outline.continues(extra.hashes):
                 return extra

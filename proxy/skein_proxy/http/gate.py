@@ -12,7 +12,14 @@ from skein_proxy.backends import is_for_this_machine
 from skein_proxy.http.errors import Failure
 
 # Nobody else can point these at this machine. Containers reach their host by the last two.
-_LOCAL_NAMES = ("localhost", "0.0.0.0", "::", "host.docker.internal", "host.containers.internal")
+_LOCAL_NAMES = (
+    "localhost",
+    "127.0.0.1",
+    "0.0.0.0",
+    "::",
+    "host.docker.internal",
+    "host.containers.internal",
+)
 
 
 class Gate:

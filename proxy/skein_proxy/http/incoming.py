@@ -21,7 +21,7 @@ _GENERATION = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)({'|'.join(map(re.escape, 
 _MODEL_LIST = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)(?:/v1)?/models")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Route:
     api: Api
     prefix: str = ""  # where the backend's own routes are, as the client's URL has it

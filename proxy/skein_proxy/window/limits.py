@@ -33,15 +33,12 @@ class Limits:
         self.window: Figure | None = None
         self.guard: Figure | None = None  # max_safe_ctx
         self.ceiling: Ceiling | None = None
+        self.values: tuple[int | None, int | None] = None, None  # of the window and the guard
         self.reserve = 0
         self._configured: Figure | None = None
         self._stopped = False  # the window dates from an earlier run of the model
         self._fit: int | None = None
         self._fit_answered = False
-
-    @property
-    def values(self) -> tuple[int | None, int | None]:
-        return self.window.value if self.window else None, self.guard.value if self.guard else None
 
     def confirmed_since(self, moment: float) -> bool:
         """Whether the backend has vouched for every known figure since `moment`."""
@@ -90,6 +87,7 @@ class Limits:
         self.reserve = (
             min(int(window.value * self._reserve_share), self._max_reserve) if window else 0
         )
+        self.values = window.value if window else None, guard.value if guard else None
         known = []
         if guard:
             known.append(Ceiling(guard.value, guard.source, guard.seen_at, True))
