@@ -45,6 +45,7 @@ def replay(image: Path) -> None:
                 commands[kind] = json.loads(rest[rest.index("[") :])
     shutil.rmtree(folder)  # the last stage has no sources
     environment |= {"SKEIN_PROXY_HOST": "127.0.0.1", "SKEIN_PROXY_PORT": str(free_port())}
+    environment["SKEIN_PROXY_BACKEND"] = str(free_port())  # start-up asks it what it is
 
     def healthy() -> bool:
         return not subprocess.run(
