@@ -67,7 +67,6 @@ class ConversationApi(Api, ABC):
 
     messages_field = "messages"
     system_field: str | None = None
-    takes_string = False  # in place of the list, as one user message
     text_type = "text"
     text_types: Sequence[str] = ("text",)
     media_types: Sequence[str]

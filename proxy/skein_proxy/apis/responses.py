@@ -27,7 +27,6 @@ class Responses(ConversationApi):
     may_hide_cut = True
     messages_field = "input"
     system_field = "instructions"
-    takes_string = True
     text_type = "input_text"
     text_types = ("input_text", "output_text", "reasoning_text", "summary_text", "text")
     media_types = ("input_image", "input_file", "input_audio")
