@@ -258,6 +258,16 @@ def test_the_agents_summary_stays_while_it_is_small():
     assert messages[2] not in send(messages, 700).messages
 
 
+@on_every_api
+def test_a_plan_that_the_user_agrees_to_stays_until_the_next_request(api):
+    plan = prose(200, 99) + "\nShall I start?"
+    messages = [*opening(), assistant("Which build?"), user("The nightly."), *steps(range(3))]
+    messages += [assistant(plan), user("Yes, do that."), *steps(range(3, 33))]
+    assert plan in send(messages, api=api).said_by("assistant")
+    messages += [assistant("Done."), user("Now the docs."), *steps(range(33, 83))]
+    assert plan not in send(messages, api=api).said_by("assistant")
+
+
 # The record and its excerpts
 
 
@@ -284,6 +294,39 @@ def test_the_lines_that_the_model_has_in_hand_outlast_the_others(api):
     sent = send(messages, api=api)
     assert file[20] in sent.said_by("tool").splitlines()
     assert sent.share_of("\n".join(file)) < 0.5
+
+
+def read_among_others(path, text, then):
+    """The file is the third of twelve. Then come four steps like `then`, and ten builds."""
+    messages, make = opening(), {"tool": "bash", "arguments": {"command": "make"}}
+    for n in range(12):
+        messages += step(n, text, arguments={"path": path}) if n == 2 else step(n, code(30, n))
+    for n in range(12, 16):
+        messages += step(n, "ok", **(make | then))
+    return send(messages + steps(range(16, 26), 250, **make))
+
+
+@pytest.mark.parametrize("path", ["src/retry_policy.py", "src/RetryPolicy.ts", "retry-policy.go"])
+def test_a_file_that_is_spoken_of_in_plain_words_outlasts_the_others(path):
+    text = code(30, 2)
+    spoken_of = read_among_others(path, text, {"content": "The retry policy must change."})
+    assert spoken_of.share_of(text) > 0.6
+    assert read_among_others(path, text, {"content": "The pager must change."}).share_of(text) < 0.2
+
+
+@pytest.mark.parametrize("path", ["db.go", "pager.py"])
+def test_a_file_that_is_being_patched_outlasts_the_others(path):
+    text, patch = code(30, 2), {"patch": f"--- a/{path}\n+++ b/{path}\n-x = 1\n+x = 2"}
+    assert read_among_others(path, text, {"arguments": patch}).share_of(text) > 0.6
+
+
+def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
+    near = [f"backoff_{n} = jitter_{n}(attempts, deadline)" for n in range(16)]
+    far = [f"colour_{n} = palette_{n}(brightness, theme)" for n in range(16)]
+    said = {"content": "The backoff needs jitter, and the attempts a deadline."}
+    for lines in (near + far, far + near):
+        sent = read_among_others("util.py", "\n".join(lines), said)
+        assert sent.share_of("\n".join(near)) > 0.6 > 0.2 > sent.share_of("\n".join(far))
 
 
 def test_an_agent_without_tool_calls_gets_its_record_in_a_user_message():
@@ -388,8 +431,19 @@ def test_what_cannot_fit_is_named(messages, obstacle):
 def test_cuts_are_seldom_and_most_leave_the_older_part_alone():
     prompts = [send(tool_loop(turn, 100), 8000).messages for turn in range(40, 200, 2)]
     cuts = [(old, new) for old, new in pairwise(prompts) if old != new[: len(old)]]
-    assert 4 <= len(cuts) <= 10
+    assert 4 <= len(cuts) <= 12
     assert sum(old[:4] == new[:4] for old, new in cuts) >= len(cuts) / 2
+
+
+def test_a_large_window_is_cut_deeper_than_a_small_one():
+    def left_by_first_cut(limit):
+        messages = opening()
+        for n in range(limit // 400):
+            messages += step(n, code(60, n))
+        fits = bisect(range(2, len(messages), 2), limit, key=lambda n: size_of(messages[:n]))
+        return send(messages[: 2 * fits + 2], limit).size.tokens / limit
+
+    assert 0.25 < left_by_first_cut(120_000) < left_by_first_cut(28_000) - 0.1
 
 
 # Room for the reply

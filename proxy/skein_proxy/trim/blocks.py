@@ -8,11 +8,14 @@ from msgspec import Struct
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.names import files_in, names_in
 from skein_proxy.trim.shorten import start_of
+from skein_proxy.trim.size import bulk
 from skein_proxy.trim.steps import SHORT, Call, Item, Turn, Voice
+from skein_proxy.trim.topic import Section, talk_of, words_in
 
 OUTCOME = 80  # characters; a result this short is whole in its line of the record
 _LONGEST_BLOCK = 2000  # characters; a longer one is no text in lines, and is split between words
 _FRAGMENT = 240  # characters in each part of it
+_SECTION = 16  # blocks
 _TELLING_LINE = 24  # characters; a model can write a shorter line without having seen it
 
 _LINE = re.compile(r"\s*\S.*\n?")  # with the blank lines before it
@@ -23,6 +26,7 @@ _BARE_LINE = re.compile(
 _DECLARES = re.compile(
     r"\b(?:def|fn|func|function|class|type|interface|struct|const|export|import) "
 )
+_INDENTED = re.compile(r"\n*(?: *\d+[\t:\u2192]|[+-])?[ \t]")
 _BLANK = re.compile(r"[\s\"',]")
 _REPLACED = re.compile(r"old|search|find", re.IGNORECASE)  # keys of the text that an edit removes
 
@@ -36,21 +40,22 @@ class Block(Struct, frozen=True, gc=False, eq=False):
     tokens: int
     names: list[str]
     lines: list[str]  # bare, as the model would write them
-    files: Sequence[str]  # that its call is about
+    section: Section
+    is_indented: bool
     declares: bool
     is_first: bool
     is_last: bool
 
 
 def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
-    """A turn's blocks, the names and lines that it wrote, and the files that it is about."""
+    """A turn's blocks, the names and lines that it wrote, and its words for the topic."""
     blocks: list[Block] = []
     written = set(names_in(turn.text) if turn.voice is not Voice.NOTE else ())
-    files = set(files_in(turn.text) if turn.voice is Voice.REQUEST else ())
+    arguments: list[str] = []
     for call in turn.calls:
         texts = [(key, value) for key, value in call.arguments() if isinstance(value, str)]
         about = subjects([text for _, text in texts])
-        files.update(about)
+        arguments += [text for _, text in texts] + about
         sources = []
         for key, text in texts:
             if call.given and len(text) > OUTCOME and not _REPLACED.match(key):
@@ -62,7 +67,7 @@ def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
             blocks.append(block)
             if block.item.kind is not Kind.RESULT:
                 written.update(block.names, block.lines)
-    return blocks, written, files
+    return blocks, written, set(talk_of(turn, arguments))
 
 
 def subjects(arguments: Sequence[str]) -> list[str]:
@@ -76,19 +81,25 @@ def _blocks(
     turn: Turn, call: Call, sources: Sequence[tuple[Item, str]], files: Sequence[str]
 ) -> Iterator[Block]:
     position = 0
+    # A name as short as db.go has no words, so it stands for itself.
+    file_words = [words_in(file.rpartition(".")[0]) or [file] for file in files]
     for item, source in sources:
         parts = list(_parts(source))
         for number, text in enumerate(parts):
+            if number % _SECTION == 0:
+                words = words_in("".join(parts[number : number + _SECTION]))
+                section = Section(turn.number, words, file_words, len(source))
             yield Block(
                 turn.number,
                 call,
                 item,
                 position + number,
                 text,
-                item.tokens_in(text),
+                max(round(bulk(text) * item.density), 1),  # rounding each line up would add up
                 names_in(text),
                 _BARE_LINE.findall(text),
-                files,
+                section,
+                bool(_INDENTED.match(text)),
                 bool(_DECLARES.search(text)),
                 number == 0,
                 number == len(parts) - 1,

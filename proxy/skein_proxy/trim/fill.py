@@ -12,6 +12,7 @@ from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import LEAST_TEXT, Draft, is_removed
 from skein_proxy.trim.frame import FREED
+from skein_proxy.trim.history import History
 from skein_proxy.trim.rank import Pool, Ranking
 from skein_proxy.trim.record import Record
 from skein_proxy.trim.report import FRAME, Reason, Shown
@@ -22,15 +23,24 @@ from skein_proxy.trim.steps import LONG, Turn, Voice
 RECORD = 1 / 25
 SMALL_RECORD = 1 / 4  # in a small room the record may take this, up to `_USEFUL_RECORD`
 RECORD_HELD = 3 / 32  # what the record may take of the part that a cut would free
-RECENT = 1 / 20  # the newest steps stay whole up to this
+RECENT = 1 / 50  # the newest steps stay whole up to this
+WELL_FREED = 1 / 4  # excerpts give way in part, so that a cut frees this
 CHAT_FREED = 0.52  # what a cut of a chat frees, if the words allow
 RESERVE = 1.0  # the best blocks that were left out, which a later cut may bring back
 
 CHAT_LEAST_DEPTH = 0.12  # of the free room, which is filled all the same
 
+_AMPLE = 32_000  # tokens of room, past which more excerpts buy less and less
 _USEFUL_RECORD = Size(1100, 3300)  # about sixty lines
 _MISSES = 8  # blocks that do not fit, after which the excerpts are full
-_PINNED = (Reason.LONG_TEXT, Reason.WORDS, Reason.DOCUMENT, Reason.TOOL, Reason.SUMMARY)
+_PINNED = (
+    Reason.LONG_TEXT,
+    Reason.WORDS,
+    Reason.DOCUMENT,
+    Reason.TOOL,
+    Reason.SUMMARY,
+    Reason.PLAN,
+)
 
 
 def fill(
@@ -48,7 +58,7 @@ def fill(
     for_record = record.need(share.at_most(most_with_record - draft.size))
     old = _out_of_view(draft, pool.blocks)
     free = limit - draft.size - for_record
-    spare = free * depth
+    spare = _spare(draft.history, free, depth)
     if not old:  # a chat, whose words shift at every cut, so that the server reads it all again
         spare = spare.at_most(free - room * CHAT_FREED).at_least(free * CHAT_LEAST_DEPTH)
     if _has_large_reply(draft.history.turns[turns.start : turns.stop][-4:], room):
@@ -79,6 +89,13 @@ def fill(
     if (limit - room * FREED).within(most):  # and not in a squeeze, where every token counts
         record.mark_if_empty()
     return replace(pool, blocks=[block for block in pool.blocks if block in kept]), first_recent
+
+
+def _spare(history: History, free: Size, depth: float) -> Size:
+    """What recent steps and excerpts take of the free room. The server reads it all again."""
+    thrift = (_AMPLE / max(history.room_in_tokens, _AMPLE)) ** 0.3
+    wanted = free * (depth * max(thrift, 2 / 3))
+    return wanted.at_most((free - history.room * WELL_FREED).at_least(wanted * (3 / 4)))
 
 
 def _has_large_reply(turns: Sequence[Turn], room: Size) -> bool:

@@ -16,6 +16,7 @@ _LONG_TEXTS = 8  # remembered; a cut keeps the two newest that it can
 _SMALL = 0.1  # of the room, for a step
 _TINY = 1 / 100  # of the room
 _TINY_ANYWHERE = Size(360, 1440)
+_ASSENT = 200  # characters; so short a request leans on the reply before it
 _OFTEN = 5  # calls of one tool
 _DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
 
@@ -101,6 +102,13 @@ class History:
 
     def latest_requests(self) -> list[Turn]:
         return self._latest
+
+    def plan(self) -> Turn | None:
+        """The reply that the latest request answers, if that says little more than "yes, do it"."""
+        if not self._latest or len(self._latest[0].text) > _ASSENT:
+            return None
+        lead = self._latest[0].lead
+        return lead if lead and lead.voice is Voice.REPLY else None
 
     def unanswered_reply(self) -> Turn | None:
         return self._unanswered

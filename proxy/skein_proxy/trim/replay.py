@@ -33,7 +33,7 @@ from skein_proxy.trim.steps import Turn, Voice, turns_of
 FULL_DEPTH = 0.4
 PARTIAL_DEPTH = 0.34
 # A cut is partial if what it must keep then takes at most this share of the room.
-PARTIAL_UP_TO = 0.62
+PARTIAL_UP_TO = 0.76
 
 ERA = 1 << 18  # tokens in an era,
 ERA_ROOMS = 3  # or this many rooms, if that is more

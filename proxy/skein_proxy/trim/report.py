@@ -34,6 +34,7 @@ class Reason(Enum):
     DOCUMENT = Fate.KEPT, "Its step read a file that the user named."
     TOOL = Fate.KEPT, "It is the newest small step of its tool."
     SUMMARY = Fate.KEPT, "It is the first reply, where agents put their summary."
+    PLAN = Fate.KEPT, "At the last cut, the latest request was a short answer to it."
     CARRIER = Fate.KEPT, "Its step holds the record of the steps around it."
     RECENT = Fate.KEPT, "There is room for it."
 

@@ -1,0 +1,69 @@
+"""What the work is about now, and how near each section of old text is to that.
+
+The topic is the words in what the user and the model said lately, and in short arguments such as a
+path or a search. Names count by their parts, so "the read model" is near to `read-model.ts` and to
+`ReadModel` before any call has named them.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from skein_proxy.trim.names import files_in
+from skein_proxy.trim.steps import SHORT, Turn, Voice
+
+_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
+_FOLDERS = re.compile(r"(?<!\S)\S*/")  # every path has the same ones
+_READ = 4000  # characters of a text that give its words
+_OFTEN = 1.5  # turns, past which a word counts for no more
+
+
+class Section(Struct, frozen=True, gc=False, eq=False):
+    """Some neighbouring lines. One line has too few words to tell what it is about."""
+
+    turn: int
+    words: Sequence[str]
+    files: Sequence[Sequence[str]]  # the words in the name of each file that its call is about
+    length: int  # of the whole text that it is part of
+
+
+class Topic:
+    """`talk` counts the turns that had each word. A word that few sections have weighs more."""
+
+    def __init__(self, talk: Mapping[str, float], sections: Sequence[Section]) -> None:
+        spread = Counter(word for section in sections for word in section.words)
+        most = math.log(len(sections) + 1)
+        self._rarities = {word: most - math.log(count + 1) for word, count in spread.items()}
+        self._weights = dict.fromkeys(spread, 0.0) | {
+            word: min(count, _OFTEN) * self._rarities.get(word, most)
+            for word, count in talk.items()
+        }
+
+    def in_text(self, section: Section) -> float:
+        return sum(map(self._weights.__getitem__, section.words)) / (len(section.words) + 5)
+
+    def in_file_name(self, section: Section) -> float:
+        shares = (
+            sum(self._weights.get(word, 0) for word in words) / (len(words) + 0.5)
+            for words in section.files
+        )
+        return max(shares, default=0)
+
+    def rarity(self, section: Section) -> float:
+        """Low where a section is in the project's everyday words."""
+        return sum(map(self._rarities.__getitem__, section.words)) / (len(section.words) + 1)
+
+
+def talk_of(turn: Turn, arguments: Iterable[str]) -> list[str]:
+    said = "" if turn.voice is Voice.NOTE else turn.text[-_READ:]
+    short = (text for text in arguments if len(text) <= SHORT and "\n" not in text)
+    given = _FOLDERS.sub("", " ".join(short))
+    return words_in(given) + words_in(said) + files_in(given + " " + said)
+
+
+def words_in(text: str) -> list[str]:
+    """In a fixed order, so that sums over them come out the same in every process."""
+    return list(dict.fromkeys(word.lower().rstrip("s") for word in _WORD.findall(text, 0, _READ)))
