@@ -67,7 +67,7 @@ def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
             blocks.append(block)
             if block.item.kind is not Kind.RESULT:
                 written.update(block.names, block.lines)
-    return blocks, written, set(talk_of(turn, arguments))
+    return blocks, written, talk_of(turn, arguments)
 
 
 def subjects(arguments: Sequence[str]) -> list[str]:

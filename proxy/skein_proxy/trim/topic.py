@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -34,7 +35,7 @@ class Topic:
     """`talk` counts the turns that had each word. A word that few sections have weighs more."""
 
     def __init__(self, talk: Mapping[str, float], sections: Sequence[Section]) -> None:
-        spread = Counter(word for section in sections for word in section.words)
+        spread = Counter(chain.from_iterable(section.words for section in sections))
         most = math.log(len(sections) + 1)
         self._rarities = {word: most - math.log(count + 1) for word, count in spread.items()}
         self._weights = dict.fromkeys(spread, 0.0) | {
@@ -43,6 +44,7 @@ class Topic:
         }
 
     def in_text(self, section: Section) -> float:
+        """About the mean weight of its words. The sum is spread wider, so that a few say little."""
         return sum(map(self._weights.__getitem__, section.words)) / (len(section.words) + 5)
 
     def in_file_name(self, section: Section) -> float:
@@ -57,11 +59,12 @@ class Topic:
         return sum(map(self._rarities.__getitem__, section.words)) / (len(section.words) + 1)
 
 
-def talk_of(turn: Turn, arguments: Iterable[str]) -> list[str]:
+def talk_of(turn: Turn, arguments: Iterable[str]) -> set[str]:
+    """What a turn adds to the topic."""
     said = "" if turn.voice is Voice.NOTE else turn.text[-_READ:]
     short = (text for text in arguments if len(text) <= SHORT and "\n" not in text)
     given = _FOLDERS.sub("", " ".join(short))
-    return words_in(given) + words_in(said) + files_in(given + " " + said)
+    return {*words_in(given), *words_in(said), *files_in(f"{given} {said}")}
 
 
 def words_in(text: str) -> list[str]:
