@@ -268,6 +268,16 @@ def test_a_plan_that_the_user_agrees_to_stays_until_the_next_request(api):
     assert plan not in send(messages, api=api).said_by("assistant")
 
 
+@on_every_api
+def test_the_file_that_is_being_edited_stays_whole_beside_two_newer_ones(api):
+    edited, edit = code_of(0.18, 1), {"path": "pager.py", "old": "x = 1", "new": "x = 2"}
+    messages = opening() + step(50, edited, arguments={"path": "pager.py"})
+    messages += step(51, code_of(0.3, 2)) + step(52, "ok", tool="edit", arguments=edit)
+    sent = send(messages + step(53, code_of(0.15, 3)) + step(54, code_of(0.4, 4)), api=api)
+    assert sent.trim.changes
+    assert sent.share_of(edited) == 1
+
+
 # The record and its excerpts
 
 
@@ -327,6 +337,16 @@ def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
     for lines in (near + far, far + near):
         sent = read_among_others("util.py", "\n".join(lines), said)
         assert sent.share_of("\n".join(near)) > 0.6 > 0.2 > sent.share_of("\n".join(far))
+
+
+def test_a_late_result_is_not_left_with_a_small_gap():
+    text, make = code(40, 1), {"tool": "bash", "arguments": {"command": "make"}}
+    messages = opening() + step(1, prose(3000), **make) + step(2, text)
+    messages += steps([3, 4], 1200, **make)
+    shares = [send(messages, limit).share_of(text) for limit in range(4400, 6200, 100)]
+    assert 1 in shares
+    assert any(0 < share < 0.5 for share in shares)
+    assert not any(0.75 < share < 1 for share in shares)
 
 
 def test_an_agent_without_tool_calls_gets_its_record_in_a_user_message():

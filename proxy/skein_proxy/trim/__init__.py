@@ -9,7 +9,7 @@ Read the modules in this order:
     cut           one cut, from what goes last; with frame, words and fill for its parts
     draft         the forms that a turn can take in the prompt; shorten, one text made shorter
     record        what stands for folded work; lines, one for each call
-    rank          which excerpts; blocks and names, what they are made of; topic, what is in hand
+    excerpts      which old lines stay; rank and topic, their worth; blocks and names, their parts
     recall        what a new request brings back
     tools         slimmer tool descriptions
     report        the result; account, where its tokens went and why

@@ -10,7 +10,7 @@ from skein_proxy.trim.names import files_in, names_in
 from skein_proxy.trim.shorten import start_of
 from skein_proxy.trim.size import bulk
 from skein_proxy.trim.steps import SHORT, Call, Item, Turn, Voice
-from skein_proxy.trim.topic import Section, talk_of, words_in
+from skein_proxy.trim.topic import Section, talk_of, words_in, words_of_file
 
 OUTCOME = 80  # characters; a result this short is whole in its line of the record
 _LONGEST_BLOCK = 2000  # characters; a longer one is no text in lines, and is split between words
@@ -53,7 +53,7 @@ def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
     written = set(names_in(turn.text) if turn.voice is not Voice.NOTE else ())
     arguments: list[str] = []
     for call in turn.calls:
-        texts = [(key, value) for key, value in call.arguments() if isinstance(value, str)]
+        texts = _texts(call)
         about = subjects([text for _, text in texts])
         arguments += [text for _, text in texts] + about
         sources = []
@@ -77,12 +77,24 @@ def subjects(arguments: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(files))[:4]
 
 
+def file_of(call: Call) -> str | None:
+    return next(iter(subjects([text for _, text in _texts(call)])), None)
+
+
+def is_edit(call: Call) -> bool:
+    """Whether it gives lines to write, or text to replace."""
+    return any("\n" in text or _REPLACED.match(key) for key, text in _texts(call))
+
+
+def _texts(call: Call) -> list[tuple[str, str]]:
+    return [(key, value) for key, value in call.arguments() if isinstance(value, str)]
+
+
 def _blocks(
     turn: Turn, call: Call, sources: Sequence[tuple[Item, str]], files: Sequence[str]
 ) -> Iterator[Block]:
     position = 0
-    # A name as short as db.go has no words, so it stands for itself.
-    file_words = [words_in(file.rpartition(".")[0]) or [file] for file in files]
+    file_words = list(map(words_of_file, files))
     for item, source in sources:
         parts = list(_parts(source))
         for number, text in enumerate(parts):

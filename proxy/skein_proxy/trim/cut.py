@@ -198,15 +198,16 @@ class Cut:
                 draft.offer([*forms, draft.emptied(answer)], limit)
             elif summary.number in draft.shown:
                 draft.offer(forms, limit)
+        for reason, calls in (
+            (Reason.DOCUMENT, reversed(history.documents.values())),
+            (Reason.TOOL, history.steering_calls()),
+            (Reason.IN_HAND, history.file_in_hand()),
+        ):
+            for turn, call in calls:
+                if turn.number >= self._start:
+                    draft.offer(self._with_items(turn, call.results, reason), limit)
         plan = history.plan()
         if plan and plan.number >= self._start and draft.shown[plan.number].reason is Reason.LEAD:
             whole = draft.settled(plan, Reason.PLAN)
             if history.is_small(whole.size):
                 draft.offer([whole], limit)
-        for reason, calls in (
-            (Reason.DOCUMENT, reversed(history.documents.values())),
-            (Reason.TOOL, history.steering_calls()),
-        ):
-            for turn, call in calls:
-                if turn.number >= self._start:
-                    draft.offer(self._with_items(turn, call.results, reason), limit)

@@ -4,16 +4,14 @@ The record takes what it needs, up to its share. The others take only part of wh
 that the prompt can grow for many turns before the next cut.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import Kind
-from skein_proxy.trim.draft import LEAST_TEXT, Draft, is_removed
+from skein_proxy.trim.draft import LEAST_TEXT, Draft
+from skein_proxy.trim.excerpts import add_excerpts, out_of_view, size_of
 from skein_proxy.trim.frame import FREED
 from skein_proxy.trim.history import History
-from skein_proxy.trim.rank import Pool, Ranking
+from skein_proxy.trim.rank import Pool
 from skein_proxy.trim.record import Record
 from skein_proxy.trim.report import FRAME, Reason, Shown
 from skein_proxy.trim.size import Size
@@ -24,19 +22,18 @@ RECORD = 1 / 25
 SMALL_RECORD = 1 / 4  # in a small room the record may take this, up to `_USEFUL_RECORD`
 RECORD_HELD = 3 / 32  # what the record may take of the part that a cut would free
 RECENT = 1 / 50  # the newest steps stay whole up to this
-WELL_FREED = 1 / 4  # excerpts give way in part, so that a cut frees this
+WELL_FREED = 0.3  # excerpts give way in part, so that a cut frees this
 CHAT_FREED = 0.52  # what a cut of a chat frees, if the words allow
-RESERVE = 1.0  # the best blocks that were left out, which a later cut may bring back
 
 CHAT_LEAST_DEPTH = 0.12  # of the free room, which is filled all the same
 
 _AMPLE = 32_000  # tokens of room, past which more excerpts buy less and less
 _USEFUL_RECORD = Size(1100, 3300)  # about sixty lines
-_MISSES = 8  # blocks that do not fit, after which the excerpts are full
 _PINNED = (
     Reason.LONG_TEXT,
     Reason.WORDS,
     Reason.DOCUMENT,
+    Reason.IN_HAND,
     Reason.TOOL,
     Reason.SUMMARY,
     Reason.PLAN,
@@ -56,7 +53,7 @@ def fill(
     # Long texts may fill the room up to `most`. With no record at all, work is done again for ever.
     most_with_record = most + room * RECORD_HELD
     for_record = record.need(share.at_most(most_with_record - draft.size))
-    old = _out_of_view(draft, pool.blocks)
+    old = out_of_view(draft, pool.blocks)
     free = limit - draft.size - for_record
     spare = _spare(draft.history, free, depth)
     if not old:  # a chat, whose words shift at every cut, so that the server reads it all again
@@ -66,29 +63,15 @@ def fill(
     target = most.at_most(draft.size + for_record + spare)
 
     # Where there are few old results to choose from, more steps stay whole.
-    supply = Size(sum(block.tokens for block in old), sum(len(block.text) for block in old))
-    recent = draft.size + (room * RECENT).at_least(spare - supply)
+    recent = draft.size + (room * RECENT).at_least(spare - size_of(old))
     first_recent = _keep_recent(draft, turns, recent.at_most(target - for_record), in_part=not old)
     record.add_lines(share.at_most(most_with_record - draft.size))
 
-    old = _out_of_view(draft, old)
-    kept = set(pool.blocks).difference(old)
-    ranking, misses = Ranking(pool, old, in_view=kept), 0
-    for block in ranking.best_first():
-        kept.add(block)
-        misses += not record.add_excerpt(block, target)
-        if misses == _MISSES:
-            break
-    reserve = draft.history.room_in_tokens * RESERVE
-    for block in ranking.runners_up():
-        reserve -= block.tokens
-        if reserve < 0:
-            break
-        kept.add(block)
+    pool = add_excerpts(draft, record, pool, target, most)
     record.write()
     if (limit - room * FREED).within(most):  # and not in a squeeze, where every token counts
         record.mark_if_empty()
-    return replace(pool, blocks=[block for block in pool.blocks if block in kept]), first_recent
+    return pool, first_recent
 
 
 def _spare(history: History, free: Size, depth: float) -> Size:
@@ -101,17 +84,6 @@ def _spare(history: History, free: Size, depth: float) -> Size:
 def _has_large_reply(turns: Sequence[Turn], room: Size) -> bool:
     items = (item for turn in turns if turn.voice is Voice.REPLY for item in turn.items)
     return any(item.kind is Kind.TEXT and item.size.share_of(room) > 3 / 4 for item in items)
-
-
-def _out_of_view(draft: Draft, blocks: Iterable[Block]) -> list[Block]:
-    shown = draft.shown
-    excerpts = {block for each in shown.values() for block in each.excerpts}
-    return [
-        block
-        for block in blocks
-        if block.turn not in shown or is_removed(shown[block.turn], block.item)
-        if block not in excerpts
-    ]
 
 
 def _keep_recent(draft: Draft, turns: range, limit: Size, in_part: bool) -> int:

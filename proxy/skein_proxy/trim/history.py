@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from operator import attrgetter, itemgetter
 
+from skein_proxy.trim.blocks import file_of, is_edit
 from skein_proxy.trim.names import files_in
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import LONG, SHORT, Call, Item, Turn, Voice
@@ -16,6 +17,7 @@ _LONG_TEXTS = 8  # remembered; a cut keeps the two newest that it can
 _SMALL = 0.1  # of the room, for a step
 _TINY = 1 / 100  # of the room
 _TINY_ANYWHERE = Size(360, 1440)
+_EDITING = 6  # turns for which an edited file is still in hand
 _ASSENT = 200  # characters; so short a request leans on the reply before it
 _OFTEN = 5  # calls of one tool
 _DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
@@ -99,6 +101,18 @@ class History:
             if self._times_called[name] < _OFTEN or _size_of(call).within(tiny) or _is_plan(call)
         ]
         return sorted(calls, key=lambda pair: _size_of(pair[1]).tokens)
+
+    def file_in_hand(self) -> list[tuple[Turn, Call]]:
+        """The newest long read of the file that was last edited, if that was lately."""
+        calls = (call for turn in self.turns[-_EDITING:] for call in turn.calls)
+        edited = [file_of(call) for call in calls if is_edit(call)]
+        reads = [
+            (turn, call)
+            for turn, item in self.long_texts
+            for call in turn.calls
+            if item in call.results and edited and edited[-1] and file_of(call) == edited[-1]
+        ]
+        return reads[-1:]
 
     def latest_requests(self) -> list[Turn]:
         return self._latest

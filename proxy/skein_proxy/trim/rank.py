@@ -18,7 +18,8 @@ from skein_proxy.trim.topic import Section, Topic
 FADING = 0.99  # what is left of a use or a sighting after each further turn
 TALK_FADING = 0.85  # the same for a word of the topic
 SEEN_POWER = 0.5  # the worth of a name or a line grows with its sightings
-USED = 4.0  # one that the model or the user has written
+USED = 3.0  # and with the turns in which the model or the user wrote it,
+USED_POWER = 0.6  # but less than in proportion
 FILE_NAME = 3.0  # a file's name, against any other
 DECLARED = 1.2  # a name in a line that declares something
 SEARCHED = 2.0  # one from a call about no single file, such as a search or a build
@@ -78,7 +79,7 @@ class Ranking:
         self._worths = lines | names
         for key, worth in self._worths.items():
             worth *= (1 + pool.seen.get(key, 0)) ** SEEN_POWER
-            self._worths[key] = worth * USED if key in pool.used else worth
+            self._worths[key] = worth * (1 + USED * pool.used.get(key, 0) ** USED_POWER)
         for block in in_view:
             self._show(block)
         sections = list(dict.fromkeys(block.section for block in pool.blocks))

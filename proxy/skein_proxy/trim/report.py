@@ -32,6 +32,7 @@ class Reason(Enum):
     LEAD = Fate.KEPT, "The user's next message answers it."
     LONG_TEXT = Fate.KEPT, "At the last cut, it had one of the two newest long texts."
     DOCUMENT = Fate.KEPT, "Its step read a file that the user named."
+    IN_HAND = Fate.KEPT, "At the last cut, its step had read the file that was being edited."
     TOOL = Fate.KEPT, "It is the newest small step of its tool."
     SUMMARY = Fate.KEPT, "It is the first reply, where agents put their summary."
     PLAN = Fate.KEPT, "At the last cut, the latest request was a short answer to it."
