@@ -346,7 +346,7 @@ def test_a_late_result_is_not_left_with_a_small_gap():
     shares = [send(messages, limit).share_of(text) for limit in range(4400, 6200, 100)]
     assert 1 in shares
     assert any(0 < share < 0.5 for share in shares)
-    assert not any(0.75 < share < 1 for share in shares)
+    assert not any(0.55 < share < 1 for share in shares)
 
 
 def test_an_agent_without_tool_calls_gets_its_record_in_a_user_message():
