@@ -38,8 +38,8 @@ class Block(Struct, frozen=True, gc=False, eq=False):
     position: int  # among its call's blocks; neighbours in one text are 1 apart
     text: str
     tokens: int
-    names: list[str]
-    lines: list[str]  # bare, as the model would write them
+    names: tuple[str, ...]  # the garbage collector need not walk a tuple of texts
+    lines: tuple[str, ...]  # bare, as the model would write them
     section: Section
     is_indented: bool
     declares: bool
@@ -108,8 +108,8 @@ def _blocks(
                 position + number,
                 text,
                 max(round(bulk(text) * item.density), 1),  # rounding each line up would add up
-                names_in(text),
-                _BARE_LINE.findall(text),
+                tuple(names_in(text)),
+                tuple(_BARE_LINE.findall(text)),
                 section,
                 bool(_INDENTED.match(text)),
                 bool(_DECLARES.search(text)),

@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -63,7 +64,8 @@ class Library:
         self._stemmer = Stemmer.Stemmer("english")
         self._filler = set(self._stemmer.stemWords(_FILLER.split()))
         self._passages: list[Passage] = []
-        self._postings: dict[str, list[int]] = defaultdict(list)
+        # Arrays, because every stream waits while the garbage collector walks lists this long.
+        self._postings: dict[str, array[int]] = defaultdict(lambda: array("I"))
         self._turns = 0
 
     def rewind(self, turns: int) -> None:

@@ -67,13 +67,13 @@ def talk_of(turn: Turn, arguments: Iterable[str]) -> set[str]:
     return {*words_in(given), *words_in(said), *files_in(f"{given} {said}")}
 
 
-def words_of_file(name: str) -> list[str]:
+def words_of_file(name: str) -> tuple[str, ...]:
     """Words do not tell db.go from io.go, or step_1.sql from step_2.sql, so those count whole."""
     stem = name.rpartition(".")[0]
     words = words_in(stem)
-    return words if words and not any(map(str.isdigit, stem)) else [*words, name]
+    return words if words and not any(map(str.isdigit, stem)) else (*words, name)
 
 
-def words_in(text: str) -> list[str]:
+def words_in(text: str) -> tuple[str, ...]:
     """In a fixed order, so that sums over them come out the same in every process."""
-    return list(dict.fromkeys(word.lower().rstrip("s") for word in _WORD.findall(text, 0, _READ)))
+    return tuple(dict.fromkeys(word.lower().rstrip("s") for word in _WORD.findall(text, 0, _READ)))
