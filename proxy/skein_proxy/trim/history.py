@@ -35,6 +35,8 @@ class History:
         self.room_in_tokens = min(room.tokens, room.guard_bytes // 3)
         self.turns: list[Turn] = []
         self.requests: list[Turn] = []
+        self.short_requests: list[Turn] = []
+        self.long_requests: list[Turn] = []
         self.notes: dict[str, Turn] = {}  # by their text without its numbers, oldest first
         self.long_texts: list[tuple[Turn, Item]] = []  # distinct, oldest first
         self.documents: dict[str, tuple[Turn, Call]] = {}  # the newest read of each named file
@@ -157,6 +159,7 @@ class History:
         follows_request = bool(self._latest) and self._latest[0] is self.turns[-1]
         self._latest = [turn] if answers_reply or follows_request else [*self._latest[:1], turn]
         text = turn.text
+        (self.long_requests if len(text) > LONG else self.short_requests).append(turn)
         # A long request names many files in passing, so there only documents count.
         self._named.update(
             name for name in files_in(text) if len(text) <= SHORT or name.endswith(_DOCUMENTS)

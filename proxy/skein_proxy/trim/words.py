@@ -7,7 +7,7 @@ from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft, surrounded
 from skein_proxy.trim.report import Reason, Shown
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.steps import LONG, Item, Turn, Voice
+from skein_proxy.trim.steps import Item, Turn, Voice
 
 NOTES = 1 / 3  # of the words' budget: the most that system notes and reminders take
 
@@ -17,8 +17,7 @@ def keep_words(draft: Draft, start: int, budget: Size, limit: Size | None) -> bo
     history = draft.history
     spent, _ = keep_newest(draft, reversed(history.notes.values()), start, budget * NOTES, limit)
     # Short turns first, so that what is left of old pastes cannot push them out.
-    short = (turn for turn in reversed(history.requests) if len(turn.text) <= LONG)
-    long = (turn for turn in reversed(history.requests) if len(turn.text) > LONG)
+    short, long = reversed(history.short_requests), reversed(history.long_requests)
     on_short, all_short = keep_newest(draft, short, start, budget - spent, limit)
     return keep_newest(draft, long, start, budget - spent - on_short, limit)[1] and all_short
 
