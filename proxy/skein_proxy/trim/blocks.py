@@ -8,7 +8,6 @@ from msgspec import Struct
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.names import files_in, names_in
 from skein_proxy.trim.shorten import start_of
-from skein_proxy.trim.size import bulk
 from skein_proxy.trim.steps import SHORT, Call, Item, Turn, Voice
 from skein_proxy.trim.topic import Section, talk_of, words_in, words_of_file
 
@@ -107,7 +106,7 @@ def _blocks(
                 item,
                 position + number,
                 text,
-                max(round(bulk(text) * item.density), 1),  # rounding each line up would add up
+                item.tokens_in(text),
                 tuple(names_in(text)),
                 tuple(_BARE_LINE.findall(text)),
                 section,
