@@ -4,8 +4,10 @@ Plays each recorded run in the folder straight through the trimmer, with a real 
 The peers need `pip install cliffcompaction langchain`. A run is a file `*.json.xz` with `messages`
 in OpenAI's chat form, an `agent`, a `source`, and a `style`: `tools`, or `text` where results come
 as user messages. The published figures are from each run's first 160 turns, without reasoning and
-images. On every turn whose history is over the ceiling:
+images. A run's questions are in `questions/NAME.json`, each with a `turn` and its `evidence`:
+quotations, any one of which gives the answer. On every turn whose history is over the ceiling:
 
+facts lost  questions with none of their evidence in the prompt, on their turn and the five after it
 names lost  identifiers and file names in the next action that the history showed, and that the
             prompt does not show with the text around them
 lines lost  the same for whole lines of a multi-line argument, such as the old text of an edit

@@ -14,10 +14,13 @@ FILE = (
 NAME = re.compile(FILE + r"|[A-Za-z_]\w{5,}", re.ASCII)
 NOT_A_PLAIN_WORD = re.compile(r"[a-zA-Z][_.][a-zA-Z]|[a-z][A-Z]")
 FRAME, CALL_FRAME = 5, 20  # tokens that a chat template adds to a message, and to a call
+ASKED_FOR = 6  # turns on which each question is scored, from its own
 
 
 def load(path):
-    return json.loads(lzma.decompress(path.read_bytes()))
+    questions = path.parent / "questions" / path.name.removesuffix(".xz")
+    asked = json.loads(questions.read_text()) if questions.exists() else []
+    return {**json.loads(lzma.decompress(path.read_bytes())), "questions": asked}
 
 
 def strings(value):
@@ -129,7 +132,7 @@ def score(run, run_turns, trimmer, tokens, ceiling):
     """Plays the run through `trimmer`, and scores every turn whose history is over the ceiling."""
     messages, total, previous, previous_size = run["messages"], Counter(), [], 0
     sizes = tokens.of_messages(messages)
-    for length, names, lines, words in run_turns:
+    for turn, (length, names, lines, words) in enumerate(run_turns, 1):
         size = sum(sizes[:length])
         sent = trimmer(messages[:length])
         if size > ceiling:
@@ -140,8 +143,11 @@ def score(run, run_turns, trimmer, tokens, ceiling):
             )
             lines_lost = sum(line not in prompt for line in lines)
             needed = len(names) + len(lines)
+            asked = [each for each in run["questions"] if 0 <= turn - each["turn"] < ASKED_FOR]
             total.update(
                 turns=1,
+                facts=len(asked),
+                facts_lost=sum(not any(e in prompt for e in each["evidence"]) for each in asked),
                 needy=bool(needed),
                 lost=(names_lost + lines_lost) / max(needed, 1),
                 names=len(names),
@@ -160,6 +166,7 @@ def score(run, run_turns, trimmer, tokens, ceiling):
 
 
 COLUMNS = {
+    "Facts lost": ("facts_lost", "facts"),
     "Lost": ("lost", "needy"),
     "Names lost": ("names_lost", "names"),
     "Lines lost": ("lines_lost", "lines"),
