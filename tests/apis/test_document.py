@@ -164,10 +164,10 @@ def said(part):
     ],
     ids=lambda value: value if isinstance(value, str) else value["type"],
 )
-def test_attachments_are_counted_and_age_out(api, part):
+def test_attachments_are_counted_and_large_ones_age_out(api, part):
     tokens, sent = after_many_steps(api, said(part))
     assert 200 < tokens < 3000
-    assert (BULK[:100] in sent, MEDIA_REMOVED in sent) == (False, True)
+    assert (BULK[:100] in sent, MEDIA_REMOVED in sent) == (tokens < 1000, tokens > 1000)
 
 
 def test_a_document_of_plain_text_is_text():

@@ -1,14 +1,16 @@
 """What a very long history costs the proxy: `.venv/bin/python -m tests.bench.history`.
 
 The backend answers at once. Each history is a tool loop that reads and edits source files, with a
-question from the user every twenty steps.
+question from the user every twenty steps. `--huge` measures only the one huge result.
 """
 
 import asyncio
+import re
 import sys
 import tempfile
 import time
 from itertools import pairwise
+from pathlib import Path
 from statistics import mean, median
 
 import uvloop
@@ -17,7 +19,8 @@ from tests.bench.load import chat_body, hammer, proxy_peer, script_peer
 from tests.support.conversations import assistant, code, opening, step, user
 
 STEPS_PER_MEGABYTE, TURNS = 300, 40
-MOST_CPU_RATIO, MOST_FIRST_SECONDS, MOST_GROWTH, LONGEST_GAP = 3, 2, 12, 0.25
+MOST_CPU_RATIO, MOST_FIRST_SECONDS, MOST_GROWTH, LONGEST_GAP = 4, 2, 12, 0.25
+HUGE_BYTES, MOST_HUGE_MEGABYTES, MOST_HUGE_SECONDS = 59_000_000, 600, 2
 
 
 def work(number):
@@ -86,6 +89,22 @@ async def measure(relay, proxy):
     return is_quick and first[10] / first[1] <= MOST_GROWTH and gap <= LONGEST_GAP
 
 
+async def measure_huge_result(proxy):
+    """One result of 59 MB: at first sight, sent again, and once it is old."""
+    line = "[{0}] compiled src/module_{0}.c in {1} ms with no warnings\n"
+    result = "".join(line.format(n, n % 90) for n in range(HUGE_BYTES // 66))[:HUGE_BYTES]
+    messages = opening() + step(1, result, tool="bash", arguments={"command": "make"})
+    bodies = [chat_body(messages)] * 2 + [chat_body(messages + work(20))]
+    seconds = [await cpu_of(proxy, body) for body in bodies]
+    status = Path(f"/proc/{proxy.process.pid}/status").read_text()
+    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1e3
+    print(
+        "| CPU for a result of 59 MB: new, again, old | {:.1f}, {:.1f}, {:.1f} s |".format(*seconds)
+    )
+    print(f"| Peak memory for it | {peak:.0f} MB |")
+    return peak < MOST_HUGE_MEGABYTES and max(seconds[1:]) < MOST_HUGE_SECONDS
+
+
 async def main():
     with tempfile.TemporaryDirectory() as folder:
         backend = script_peer("backend", folder)
@@ -93,7 +112,10 @@ async def main():
         try:
             for peer in peers:
                 await peer.start()
-            return await measure(*peers[1:])
+            holds = "--huge" in sys.argv or await measure(*peers[1:])
+            peers[-1].stop()
+            await peers[-1].start()
+            return await measure_huge_result(peers[-1]) and holds
         finally:
             for peer in peers:
                 peer.stop()

@@ -1,7 +1,6 @@
 """The trimmer without a server: through the three APIs, with a simple tokenizer."""
 
 import json
-import re
 from dataclasses import dataclass
 
 from skein_proxy.apis import CHAT, MESSAGES, RESPONSES
@@ -16,11 +15,12 @@ from tests.support.conversations import request
 
 APIS = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES}
 CEILING = 3584  # of a window of 4,096
+_FREE = dict.fromkeys(b" bcdfghijklmnopqrstvwxyz")
 
 
 def tokens(text):
     """Like a real tokenizer's, its density varies with the text. Unlike, its sums are exact."""
-    return len(re.findall(r"[^a-z ]|[aeu]", text))
+    return len(text.translate(_FREE))
 
 
 def read(api, body, template=None):
@@ -63,8 +63,8 @@ class Sent:
 
     def share_of(self, text):
         """How many of its lines are in view."""
-        shown, lines = set(self.text.splitlines()), text.splitlines()
-        return sum(line in shown for line in lines) / len(lines)
+        shown, lines = {line.strip() for line in self.text.splitlines()}, text.splitlines()
+        return sum(line.strip() in shown for line in lines) / len(lines)
 
 
 def in_chat_form(document, messages):

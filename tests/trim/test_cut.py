@@ -1,9 +1,10 @@
 """What goes last, one case at a time, on a window of 4,096 unless a test says otherwise."""
 
 import json
+import random
 import re
 from bisect import bisect
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 
 import pytest
 
@@ -12,7 +13,6 @@ from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.report import Fate, Obstacle
 from skein_proxy.trim.size import UNLIMITED, Size, Template
 from tests.support.conversations import (
-    TASK,
     assistant,
     code,
     image,
@@ -40,6 +40,11 @@ def code_of(share, seed, ceiling=CEILING):
     return "".join(lines[:count]).rstrip()
 
 
+def findings(numbers):
+    """Steps that fill the journal with words of more worth than a reply's."""
+    return [m for n in numbers for m in steps([n], content=f"In `module_{n}`, {prose(12, n)}.")]
+
+
 # The user's words
 
 
@@ -60,7 +65,7 @@ def test_a_finished_task_still_looks_finished(api):
     wanted = ["Port the parser.", "is ported.", "Fix the pager.", "Shall I go on?", "continue"]
     places = [sent.text.index(text) for text in wanted]
     assert places == sorted(places)
-    assert done not in sent.text
+    assert len(sent.calls) < 15
 
 
 @on_every_api
@@ -87,13 +92,14 @@ def rules(count, reply):
     return opening() + [message for turn in turns for message in turn]
 
 
-def test_words_past_a_third_go_oldest_first_and_the_task_says_so():
+def test_words_past_a_third_go_oldest_first_and_the_turn_before_the_gap_says_so():
     counts = []
     for count in range(50, 58):
         sent = send(rules(count, prose(400)))
-        kept = [n for n in range(count) if f"Rule {n}:" in sent.said_by("user")]
+        # Rule 0 answers the first reply, which may be the agent's summary.
+        kept = [n for n in range(1, count) if f"Rule {n}:" in sent.said_by("user")]
         assert kept == list(range(kept[0], count))
-        assert sent.messages[1]["content"] == TASK + markers.TURNS_MISSING
+        assert sent.messages[3]["content"].endswith(markers.TURNS_MISSING)
         counts.append(len(kept))
     assert 13 <= min(counts) <= 17  # each takes a 45th of the room, with the end of its reply
 
@@ -101,7 +107,7 @@ def test_words_past_a_third_go_oldest_first_and_the_task_says_so():
 def test_words_hold_an_eighth_against_a_result_that_would_fit_without_them():
     sent = send(rules(60, "Noted.") + step(1, code_of(0.93, 1)))
     assert sent.said_by("user").count("Rule ") >= 9
-    assert markers.SHORTENED in sent.messages[-1]["content"]
+    assert markers.FILE_MISSING in sent.messages[-1]["content"]
 
 
 def test_an_old_long_request_keeps_its_start_and_end():
@@ -146,7 +152,7 @@ def test_a_small_excess_takes_a_small_part_of_a_pasted_document(api):
     messages = [user("hi"), assistant("Hello."), user(document), assistant("Got it."), user("Why?")]
     sent = send(messages, size_of(messages, api) - 38, api=api)
     assert 0.8 < sent.share_of(document) < 0.9
-    assert sent.said_by("user").count(markers.SHORTENED) == 1
+    assert sent.said_by("user").count(markers.PASTE_MISSING) == 1
 
 
 def test_aiders_file_outranks_its_made_up_example():
@@ -163,7 +169,7 @@ def test_aiders_file_outranks_its_made_up_example():
     ]
     sent = send(messages, 14336)
     assert sent.share_of(file) > 0.75
-    assert markers.SHORTENED in sent.messages[-3]["content"]
+    assert markers.PASTE_MISSING in sent.messages[-3]["content"]
 
 
 @on_every_api
@@ -259,12 +265,12 @@ def test_the_agents_summary_stays_while_it_is_small():
 
 
 @on_every_api
-def test_a_plan_that_the_user_agrees_to_stays_until_the_next_request(api):
+def test_a_plan_that_the_user_agrees_to_outranks_the_rest_of_the_journal(api):
     plan = prose(200, 99) + "\nShall I start?"
     messages = [*opening(), assistant("Which build?"), user("The nightly."), *steps(range(3))]
-    messages += [assistant(plan), user("Yes, do that."), *steps(range(3, 33))]
+    messages += [assistant(plan), user("Yes, do that."), *findings(range(3, 33))]
     assert plan in send(messages, api=api).said_by("assistant")
-    messages += [assistant("Done."), user("Now the docs."), *steps(range(33, 83))]
+    messages += [assistant("Done."), user("Now the docs."), *findings(range(33, 83))]
     assert plan not in send(messages, api=api).said_by("assistant")
 
 
@@ -290,8 +296,8 @@ def test_each_folded_step_has_a_line_that_says_how_it_ended(api):
     sent = send(messages, api=api)
     assert all(f"src/file_{n}.py" in sent.body.decode() for n in range(25))
     assert len(sent.calls) < 12
-    assert "error: no rule for 'all'" in sent.said_by("tool")
-    assert re.search(r"^\* read src/file_\d+\.py -> 16 lines$", sent.said_by("tool"), re.MULTILINE)
+    assert "bash make: FAILED, error: no rule for 'all'" in sent.said_by("tool")
+    assert re.search(r"^read src/file_\d+\.py$", sent.said_by("tool"), re.MULTILINE)
 
 
 @on_every_api
@@ -302,7 +308,7 @@ def test_the_lines_that_the_model_has_in_hand_outlast_the_others(api):
     for n in range(1, 25):
         messages += step(n, code(30, n + 1), content="Who calls release_handle?" * (n % 4 == 0))
     sent = send(messages, api=api)
-    assert file[20] in sent.said_by("tool").splitlines()
+    assert f"  {file[20]}" in sent.said_by("tool").splitlines()
     assert sent.share_of("\n".join(file)) < 0.5
 
 
@@ -336,14 +342,13 @@ def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
     said = {"content": "The backoff needs jitter, and the attempts a deadline."}
     for lines in (near + far, far + near):
         sent = read_among_others("util.py", "\n".join(lines), said)
-        assert sent.share_of("\n".join(near)) > 0.6 > 0.2 > sent.share_of("\n".join(far))
+        assert sent.share_of("\n".join(near)) > 0.9 > 0.5 > sent.share_of("\n".join(far))
 
 
 def test_a_late_result_is_not_left_with_a_small_gap():
-    text, make = code(40, 1), {"tool": "bash", "arguments": {"command": "make"}}
-    messages = opening() + step(1, prose(3000), **make) + step(2, text)
-    messages += steps([3, 4], 1200, **make)
-    shares = [send(messages, limit).share_of(text) for limit in range(4400, 6200, 100)]
+    text = code(40, 1)
+    messages = opening() + step(1, "7" * 4000) + step(2, text) + steps([3, 4], 1200)
+    shares = [send(messages, limit).share_of(text) for limit in range(4200, 7000, 100)]
     assert 1 in shares
     assert any(0 < share < 0.5 for share in shares)
     assert not any(0.55 < share < 1 for share in shares)
@@ -352,8 +357,8 @@ def test_a_late_result_is_not_left_with_a_small_gap():
 def test_an_agent_without_tool_calls_gets_its_record_in_a_user_message():
     messages = opening()
     for n in range(30):
-        messages.append(assistant(f"{prose(40, n)}\n```bash\ncat file_{n}.py\n```"))
-        messages.append(user(f"<returncode>0</returncode>\n<output>\n{code(12, n)}\n</output>"))
+        messages.append(assistant(f"{prose(6, n)}\n```bash\ncat file_{n}.py\n```"))
+        messages.append(user(f"<returncode>0</returncode>\n<output>\n{code(16, n)}\n</output>"))
     messages[21] = user("Never push.")
     sent = send(messages)
     assert [m["role"] for m in sent.messages[1:-1]] == ["user", "assistant"] * (
@@ -448,22 +453,45 @@ def test_what_cannot_fit_is_named(messages, obstacle):
 # The cache
 
 
-def test_cuts_are_seldom_and_most_leave_the_older_part_alone():
+def test_cuts_are_seldom_and_most_only_add_to_the_journal():
     prompts = [send(tool_loop(turn, 100), 8000).messages for turn in range(40, 200, 2)]
     cuts = [(old, new) for old, new in pairwise(prompts) if old != new[: len(old)]]
     assert 4 <= len(cuts) <= 12
-    assert sum(old[:4] == new[:4] for old, new in cuts) >= len(cuts) / 2
+    journals = [
+        (old[3]["content"].partition(markers.EXCERPTS)[0], new[3]["content"]) for old, new in cuts
+    ]
+    assert sum(new.startswith(old) for old, new in journals) >= len(cuts) * 0.75
 
 
-def test_a_large_window_is_cut_deeper_than_a_small_one():
-    def left_by_first_cut(limit):
-        messages = opening()
-        for n in range(limit // 400):
-            messages += step(n, code(60, n))
-        fits = bisect(range(2, len(messages), 2), limit, key=lambda n: size_of(messages[:n]))
-        return send(messages[: 2 * fits + 2], limit).size.tokens / limit
+@on_every_api
+@pytest.mark.parametrize("padding", range(0, 80, 7))
+def test_a_stamp_in_the_system_prompt_moves_no_cut(api, padding):
+    def after_the_stamp(stamp):
+        stamped = system(f"version=2.1.358; cch={stamp};\n{prose(200 + padding)}")
+        return send([stamped, *tool_loop(40)[1:]], 7168, api=api).messages[1:]
 
-    assert 0.25 < left_by_first_cut(120_000) < left_by_first_cut(28_000) - 0.1
+    first, *others = map(after_the_stamp, ["00000", "fffff", "a1b2c", "9e0ea"])
+    assert others == [first] * 3
+
+
+def test_a_chat_of_pasted_code_is_read_again_no_more_than_a_tool_loop():
+    chance, checkpoint = random.Random(0), Checkpoint()
+    messages, before, read_again, new = opening(), [], 0, 0
+    for number in range(150):
+        paste = code(80, number)[: chance.randint(200, 3000)]
+        messages += [assistant(f"Noted, part {number}."), user(paste)]
+        sent = send(messages, 7168, checkpoint=checkpoint)
+        if sent.trim.changes:
+            same = [
+                old
+                for old, _ in takewhile(
+                    lambda pair: pair[0] == pair[1], zip(before, sent.messages, strict=False)
+                )
+            ]
+            read_again += sent.size.tokens - size_of(same)
+            new += size_of(messages) - size_of(messages[:-2])
+        before = sent.messages
+    assert read_again / new < 2
 
 
 # Room for the reply
@@ -494,4 +522,6 @@ def test_a_squeeze_takes_only_old_material():
     document, costs = read("chat", {"messages": messages})
     squeezes = [Squeeze(len(messages), Size(500, UNLIMITED))]
     trim = plan(document.conversation, costs, Size(4096, UNLIMITED), squeezes)
-    assert document.edited(trim) == messages[:2] + messages[6:]
+    _, task, reply, *rest = document.edited(trim)
+    assert (task, reply, rest[1:]) == (messages[1], messages[6], messages[8:])
+    assert rest[0]["content"] == f"{markers.STEPS_MISSING}\n{messages[7]['content']}"

@@ -1,4 +1,5 @@
 """What comes back."""
+# ruff: noqa: RUF001
 
 import pytest
 
@@ -22,9 +23,9 @@ QUESTION = [assistant("Done."), user("Which port do we use for the databases in 
 pytestmark = pytest.mark.parametrize("api", APIS)
 
 
-def chat_with_fact():
+def chat_with_fact(fact=FACT):
     messages = plain_chat(60, 60)
-    messages[10] = assistant(f"{prose(60)}\n{FACT}\n{prose(60)}")
+    messages[10] = assistant(f"{prose(60)}\n{fact}\n{prose(60)}")
     return messages
 
 
@@ -61,6 +62,24 @@ def test_nothing_returns_for(api, said):
     messages = chat_with_fact()
     messages[12] = assistant(f"Yes, please continue.\n{prose(100)}")
     assert send([*messages, assistant("Done."), user(said)], api=api).trim.count(Fate.RECALLED) == 0
+
+
+@pytest.mark.parametrize(
+    ("fact", "question"),
+    [
+        ("Тестовая база данных слушает порт 6543.", "На каком порту тестовую базу запускаем?"),
+        (
+            "스테이징 데이터베이스는 6543 포트를 사용합니다.",
+            "스테이징에서 데이터베이스의 포트가 뭐죠?",
+        ),
+        ("Die Testdatenbanken verwenden den Anschluss 6543.", "Was verwendet die Testdatenbank?"),
+    ],
+    ids=["Russian", "Korean", "German"],
+)
+def test_a_fact_returns_for_a_question_in_other_inflections(api, fact, question):
+    messages = [*chat_with_fact(fact), assistant("Done.")]
+    assert fact not in send([*messages, user("Thanks.")], api=api).text
+    assert fact in send([*messages, user(question)], api=api).text
 
 
 @pytest.mark.parametrize("between", range(1, 18))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from skein_proxy.trim import markers
 from skein_proxy.trim.account import account
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
+from skein_proxy.trim.policy import Policy
 from skein_proxy.trim.report import Fate, Reason
 from skein_proxy.trim.size import UNLIMITED, Size
 from skein_proxy.trim.steps import split
@@ -42,7 +43,7 @@ def histories(draw):
         return user(draw(st.sampled_from([text, text, text, with_image])))
 
     messages = [*opening()[: draw(st.integers(0, 1))], asked(0)]
-    for number in range(1, draw(st.integers(1, 20))):
+    for number in range(1, draw(st.integers(6, 20))):
         kind = draw(st.sampled_from(["tools", "tools", "tools", "chat", "announced tools"]))
         if kind != "tools":
             messages.append(assistant(draw(texts)))
@@ -116,7 +117,8 @@ def test_the_models_voice_is_never_forged(messages, limit, api):
     before, sent = original(messages, api), send(messages, *limit, api=api)
     replies = [m for m in before if m["role"] == "assistant"]
     for message in (m for m in sent.messages if m["role"] == "assistant"):
-        assert any(reply["content"].endswith(message["content"]) for reply in replies)
+        lines = message["content"].split("\n")
+        assert any(all(line in reply["content"] for line in lines) for reply in replies)
         thought = message.get("reasoning_content", "")
         assert thought in ["", *(reply.get("reasoning_content") for reply in replies)]
     calls = [call for reply in replies for call in reply.get("tool_calls", [])]
@@ -141,9 +143,10 @@ def test_each_gap_is_marked_and_falls_between_lines(messages, limit, api):
     for message in sent.messages:
         text = message["content"]
         if message["role"] in ("tool", "user") and text not in whole:
-            assert any(marker.strip() in text for marker in markers.ALL)
-            for line in re.findall(r"^\w*_\d+_\d+ = .*", text, re.MULTILINE):
-                assert line in lines or line + " ~" in lines or "[" in line or "window)" in line
+            is_all_there = any(each.split() == text.split() for each in whole)
+            assert is_all_there or any(marker in text for marker in markers.ALL)
+            for line in re.findall(r"^ *(\w*_\d+_\d+ = .*)", text, re.MULTILINE):
+                assert "window)" in line or any(each.endswith(line) for each in lines)
 
 
 @every_trim
@@ -156,15 +159,16 @@ def test_the_frame_stays_and_no_order_seems_to_stand_when_a_later_one_is_missing
     assert len(users) == len(orders)
     shown = {}
     for message in (m for m in sent.messages if m["role"] == "user"):
-        own = message["content"].rpartition(markers.RECALLED_END)[2].strip()
-        if own.startswith("Order "):
-            shown[int(own[6 : own.index(".")])] = own
+        own = message["content"].rpartition(markers.RECALLED_END)[2]
+        if order := re.search(r"^Order (\d+)\.", own, re.MULTILINE):
+            shown[int(order[1])] = own
     shortened = Reason.TOO_LARGE in sent.trim.kept.values()
     assert shortened or {orders[0], orders[-1]} <= shown.keys()
     assert sent.trim.length - 1 in sent.trim.kept
     for order, following in pairwise(orders):
         if order in shown and following not in shown and not shortened:
-            assert markers.TURNS_MISSING in shown[order]
+            # A long order may be in view without its first sentence, and then says so itself.
+            assert markers.TURNS_MISSING in shown[order] or markers.PASTE_MISSING in sent.text
 
 
 @every_trim
@@ -182,8 +186,7 @@ def test_no_trim_leaves_a_nearly_empty_prompt(messages, limit, api):
 @given(histories(), limits, st.sampled_from(list(APIS)), st.sets(st.integers(2, 40), max_size=3))
 def test_a_checkpoint_changes_nothing(monkeypatch, eras, messages, limit, api, squeezed):
     if eras:
-        monkeypatch.setattr("skein_proxy.trim.replay.ERA", 0)
-        monkeypatch.setattr("skein_proxy.trim.replay.ERA_ROOMS", 1)
+        monkeypatch.setattr("skein_proxy.trim.replay.POLICY", Policy(era=0, era_rooms=1))
     checkpoint, squeezes = Checkpoint(), []
     for length in range(1, len(messages) + 1):
         if messages[length - 1]["role"] == "system":

@@ -71,16 +71,13 @@ def test_feedback_inside_a_cline_result_stays(api):
 
 
 @pytest.mark.parametrize("question", ["What was the error in the fetch log?", "secret port?"])
-def test_a_line_of_one_of_six_like_logs_is_recalled(api, question):
+def test_a_line_of_one_of_six_like_logs_is_in_view_when_it_is_asked_for(api, question):
     messages = [SYSTEM, user("I will paste some logs."), assistant("OK.")]
     for number, name in enumerate(["fetch", "build", "test", "lint", "pack", "deploy"]):
         lines = [f"02:{n:02} {name}: INFO step {n} finished in {n * 37} ms" for n in range(62)]
         lines[25] = f"02:25 {name}: ERROR the secret port is {54711 + number}"
         messages += [user(f"The {name} log:\n" + "\n".join(lines)), assistant("Noted.")]
-    assert "54711" not in send([*messages, user("Thanks.")], 7168, api=api).text
-    text = send([*messages, user(question)], 7168, api=api).text
-    # "secret port?" does not say which log, so any that was out of view will do.
-    assert "54711" in text if "fetch" in question else markers.RECALLED in text
+    assert "54711" in send([*messages, user(question)], 7168, api=api).text
 
 
 def chat_with(fact):
@@ -150,4 +147,4 @@ def test_edits_stay_on_record_beside_two_files_that_fill_the_room(api):
         messages += step(n, code(lines, n))
         messages += step(10 + n, "Edited.", tool="edit", arguments={"path": f"edited_{n}.py"})
     text = send(messages + step(4, code(lines, 4)), 3584, api=api).text
-    assert all(f"edit edited_{n}.py -> Edited." in text for n in range(2))
+    assert all(f"edit edited_{n}.py: Edited." in text for n in range(2))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skein_proxy.trim.markers import SHORTENED
+from skein_proxy.trim.markers import MISSING
 from skein_proxy.trim.shorten import shorten_arguments, shorten_text
 from skein_proxy.trim.size import UNLIMITED, Size, slices
 from tests.support.conversations import noise
@@ -15,18 +15,18 @@ def by_character(text):
 
 
 def halves(text, room):
-    return shorten_text(text, by_character(text), Size(room, UNLIMITED))[0].split(SHORTENED)
+    gaps = [(MISSING, Size())] * 2
+    shortened = shorten_text(text, by_character(text), Size(room, UNLIMITED), gaps)[0]
+    return [part.strip("\n") for part in shortened.split(MISSING)]
 
 
 @pytest.mark.parametrize("blob", [noise(400), "data:image/png;base64," + "A" * 400 + "=="])
 @pytest.mark.parametrize("room", range(60, 700, 70))
 def test_base64_goes_or_stays_whole(blob, room):
-    head, tail = halves(f"see {blob} and {'word ' * 300} and {blob} end", room)
+    head, *_, tail = parts = halves(f"see {blob} and {'word ' * 300} and {blob} end", room)
     data = blob.rpartition(",")[2]
     assert (head.startswith("see "), tail.endswith(" end")) == (True, True)
-    assert all(
-        data in part or (data[:8] not in part and data[-8:] not in part) for part in (head, tail)
-    )
+    assert all(data in part or (data[:8] not in part and data[-8:] not in part) for part in parts)
 
 
 def test_digits_are_not_taken_for_base64():

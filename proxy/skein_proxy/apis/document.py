@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest as digest
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable, an_object, objects
 from skein_proxy.apis.prompt import Prompt, fields
 from skein_proxy.trim import tools
-from skein_proxy.trim.conversation import Conversation, Kind, Message, Path
+from skein_proxy.trim.conversation import Conversation, Kind, Message, Path, Piece
 from skein_proxy.trim.report import Edit, Trim
 from skein_proxy.trim.size import json_bytes
 from skein_proxy.window.guard import Guard
@@ -24,6 +24,8 @@ from skein_proxy.window.guard import Guard
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt")
 # The option for tools that have no chat form. Some servers ignore them, and some show them.
 OTHER_TOOLS = "other_tools"
+_MANY_PARTS = 8
+_TEXT_PART = '{"type":"text","text":},'
 
 
 class Reading(Struct, frozen=True):
@@ -127,7 +129,7 @@ class Document:
         read = list(self._api.read(sources))
         if guard:
             read = [_measured(*pair, guard) for pair in zip(read, sources, strict=True)]
-        return Reading(terms, hashes, [*known, *read[len(known) - first :]])
+        return Reading(terms, hashes, [*known, *map(_merged, read[len(known) - first :])])
 
     def _options(self) -> Json:
         options: Json = {
@@ -147,8 +149,9 @@ class Document:
 
     def _apply(self, source: Json, message: Message, edits: Mapping[int, Edit]) -> None:
         # A reply's <think> text and the rest of it are two pieces of one string.
-        for path, group in groupby(enumerate(message.pieces), lambda pair: pair[1].path):
-            pieces = dict(group)
+        groups = groupby(enumerate(message.pieces), lambda pair: pair[1].path)
+        # Last first, so that removing parts from a list moves none that is still to be edited.
+        for path, pieces in reversed([(path, dict(group)) for path, group in groups]):
             if pieces.keys().isdisjoint(edits):
                 continue
             text = "".join(edits[n].text if n in edits else pieces[n].text for n in pieces)
@@ -161,6 +164,32 @@ class Document:
             elif not isinstance(old, str):
                 new = msgspec.json.decode(text)
             holder[path[-1]] = new
+            if (parts := pieces[max(pieces)].parts) > 1:
+                first = int(path[-2])
+                del _at(source, path[:-2])[first + 1 : first + parts]
+
+
+def _merged(message: Message) -> Message:
+    """Many text parts in a row are read as one text, since a marker for each might not fit."""
+    if len(message.pieces) <= _MANY_PARTS:
+        return message
+
+    def run_of(pair: tuple[int, Piece]) -> object:
+        number, piece = pair
+        match piece.path:
+            case (*holder, int(part), "text") if piece.kind in (Kind.TEXT, Kind.RESULT):
+                return holder, part - number
+        return number
+
+    pieces = []
+    for _, group in groupby(enumerate(message.pieces), run_of):
+        run = [piece for _, piece in group]
+        if len(run) > _MANY_PARTS:
+            text, size = "\n".join(each.text for each in run), sum(each.guard_bytes for each in run)
+            frames = (len(run) - 1) * len(_TEXT_PART) if size else 0
+            run = [replace(run[0], text=text, guard_bytes=size + frames, parts=len(run))]
+        pieces += run
+    return replace(message, pieces=pieces)
 
 
 def _measured(message: Message, source: Json, guard: Guard) -> Message:

@@ -47,7 +47,7 @@ class Messages(ConversationApi):
         if not isinstance(content, list) or role is Role.TOOL:
             return Message(role, self.read_message(role, content))
         pieces: list[Piece] = []
-        calls, answers = [], []
+        calls, answers, errors = [], [], []
         for number, block in enumerate(objects(content)):
             path = ("content", number)
             match block.get("type"):
@@ -59,6 +59,7 @@ class Messages(ConversationApi):
                     pieces += call_pieces(block, path, calls[-1], "input")
                 case "tool_result":
                     answers.append(str(block.get("tool_use_id")))
+                    errors += answers[-1:] if block.get("is_error") is True else []
                     result = block.get("content")
                     pieces += self.read_content(
                         result, (*path, "content"), Kind.RESULT, answers[-1]
@@ -68,7 +69,8 @@ class Messages(ConversationApi):
         if role is Role.ASSISTANT:
             pieces = with_think(pieces)
         only_results = role is Role.USER and 0 < len(answers) == len(content)
-        return Message(Role.TOOL if only_results else role, pieces, calls=calls, answers=answers)
+        role = Role.TOOL if only_results else role
+        return Message(role, pieces, calls=calls, answers=answers, errors=errors)
 
     def only(self, message: Json, role: Role) -> Json:
         blocks = message["content"]

@@ -10,6 +10,7 @@ from skein_proxy.trim.size import Costs
 from skein_proxy.trim.steps import Voice
 
 _RECORD = (Reason.RECORD, Reason.OLD_RESULT)
+_BESIDE_WORDS = (Reason.LEAD, Reason.JOURNAL)
 
 
 class Totals(Struct):
@@ -84,7 +85,9 @@ def _totals(conversation: Conversation, costs: Costs, trim: Trim) -> Totals:
     for shown in trim.shown:
         if shown.turn.voice is Voice.NOTE:
             totals.system += shown.size.tokens
-        elif shown.turn.voice is Voice.REQUEST or shown.reason is Reason.LEAD:
+        elif shown.turn.voice is Voice.REQUEST or (
+            shown.turn.voice is Voice.REPLY and shown.reason in _BESIDE_WORDS
+        ):
             totals.words += shown.size.tokens
         elif shown.reason is Reason.CARRIER:
             totals.record += shown.size.tokens

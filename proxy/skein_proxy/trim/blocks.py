@@ -1,140 +1,96 @@
-"""Old work in blocks, which are what an excerpt is made of: a line, or part of a very long one."""
+"""Old work in blocks, which are what the working set is made of: a line, or part of a long one."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from skein_proxy.trim.actions import is_replaced_text
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.names import files_in, names_in
-from skein_proxy.trim.shorten import start_of
-from skein_proxy.trim.steps import SHORT, Call, Item, Turn, Voice
+from skein_proxy.trim.outcomes import is_envelope
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.steps import Call, Item, Turn, Voice
+from skein_proxy.trim.text import lines
 from skein_proxy.trim.topic import Section, talk_of, words_in, words_of_file
 
-OUTCOME = 80  # characters; a result this short is whole in its line of the record
-_LONGEST_BLOCK = 2000  # characters; a longer one is no text in lines, and is split between words
-_FRAGMENT = 240  # characters in each part of it
-_SECTION = 16  # blocks
-_TELLING_LINE = 24  # characters; a model can write a shorter line without having seen it
-
-_LINE = re.compile(r"\s*\S.*\n?")  # with the blank lines before it
 # A line without its line number, search prefix or diff mark.
 _BARE_LINE = re.compile(
-    rf"^(?:[\w./-]++[:-](?=\d))?(?: *+Line)?[\s\d:|\u2192+-]*+(.{{{_TELLING_LINE},}})", re.MULTILINE
+    rf"^(?:[\w./-]++[:-](?=\d))?(?: *+Line)?[\s\d:|\u2192+-]*+(.{{{POLICY.telling},}})",
+    re.MULTILINE,
 )
-_DECLARES = re.compile(
-    r"\b(?:def|fn|func|function|class|type|interface|struct|const|export|import) "
-)
+_NUMBERED = re.compile(r" *(\d+)(?:[\t\u2192]|: | \| )")
 _INDENTED = re.compile(r"\n*(?: *\d+[\t:\u2192]|[+-])?[ \t]")
-_BLANK = re.compile(r"[\s\"',]")
-_REPLACED = re.compile(r"old|search|find", re.IGNORECASE)  # keys of the text that an edit removes
+
+
+class Source(Struct, frozen=True, gc=False, eq=False):
+    """One result, or one long argument."""
+
+    call: Call
+    item: Item
+    length: int  # in blocks
 
 
 class Block(Struct, frozen=True, gc=False, eq=False):
-    turn: int  # its turn's number
-    call: Call
-    item: Item
-    position: int  # among its call's blocks; neighbours in one text are 1 apart
+    source: Source
+    position: int  # among its source's blocks; neighbours are 1 apart
+    line: str  # its number in the file, if the result gave one; it is not in `text`
     text: str
     tokens: int
     names: tuple[str, ...]  # the garbage collector need not walk a tuple of texts
     lines: tuple[str, ...]  # bare, as the model would write them
     section: Section
     is_indented: bool
-    declares: bool
-    is_first: bool
-    is_last: bool
 
 
 def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
     """A turn's blocks, the names and lines that it wrote, and its words for the topic."""
     blocks: list[Block] = []
-    written = set(names_in(turn.text) if turn.voice is not Voice.NOTE else ())
+    written = set(names_in(turn.text[: POLICY.most_read]) if turn.voice is not Voice.NOTE else ())
     arguments: list[str] = []
     for call in turn.calls:
-        texts = _texts(call)
-        about = subjects([text for _, text in texts])
+        texts = [(key, value) for key, value in call.parsed()[1] if isinstance(value, str)]
+        about = files_in(" ".join(call.action.files))[: POLICY.quoted]
         arguments += [text for _, text in texts] + about
-        sources = []
         for key, text in texts:
-            if call.given and len(text) > OUTCOME and not _REPLACED.match(key):
-                sources.append((call.given, text))
-            else:
-                written.update(names_in(text))
-        sources += [(item, item.text) for item in call.results if len(item.text) > OUTCOME]
-        for block in _blocks(turn, call, sources, about):
-            blocks.append(block)
-            if block.item.kind is not Kind.RESULT:
-                written.update(block.names, block.lines)
+            written.update(names_in(text[: POLICY.most_read]))
+            is_shown = (len(text) <= POLICY.passage and "\n" not in text) or is_replaced_text(key)
+            # What an edit that failed would have written is in no file.
+            if call.given and not is_shown and not (call.action.changes and call.outcome.failed):
+                own = list(_blocks(call, call.given, text, about))
+                written.update(line for block in own for line in block.lines)
+                blocks += own
+        for item in call.results:
+            text = item.text.rstrip().removesuffix(call.relayed)
+            if len(text) > POLICY.line // 2:
+                blocks += _blocks(call, item, text, about)
     return blocks, written, talk_of(turn, arguments)
 
 
-def subjects(arguments: Sequence[str]) -> list[str]:
-    """The files that a call is about: those in its short arguments, or else the first named."""
-    short = [text for text in arguments if len(text) <= SHORT and "\n" not in text]
-    files = files_in(" ".join(short)) or files_in(" ".join(arguments))
-    return list(dict.fromkeys(files))[:4]
-
-
-def file_of(call: Call) -> str | None:
-    return next(iter(subjects([text for _, text in _texts(call)])), None)
-
-
-def is_edit(call: Call) -> bool:
-    """Whether it gives lines to write, or text to replace."""
-    return any("\n" in text or _REPLACED.match(key) for key, text in _texts(call))
-
-
-def _texts(call: Call) -> list[tuple[str, str]]:
-    return [(key, value) for key, value in call.arguments() if isinstance(value, str)]
-
-
-def _blocks(
-    turn: Turn, call: Call, sources: Sequence[tuple[Item, str]], files: Sequence[str]
-) -> Iterator[Block]:
-    position = 0
-    file_words = list(map(words_of_file, files))
-    for item, source in sources:
-        parts = list(_parts(source))
-        for number, text in enumerate(parts):
-            if number % _SECTION == 0:
-                words = words_in("".join(parts[number : number + _SECTION]))
-                section = Section(turn.number, words, file_words, len(source))
+def _blocks(call: Call, item: Item, text: str, files: Sequence[str]) -> Iterator[Block]:
+    spans = list(lines(text))
+    parts = [text[start:end] for start, end in spans]
+    source, file_words = Source(call, item, len(parts)), list(map(words_of_file, files))
+    is_patch = item.kind is not Kind.RESULT and any(change.old for change in call.action.changes)
+    position, end = -1, 0
+    is_numbered = sum(bool(_NUMBERED.match(part)) for part in parts) * 2 > len(parts)
+    for number, part in enumerate(parts):
+        if number % POLICY.section == 0:
+            words = words_in("".join(parts[number : number + POLICY.section]))
+            section = Section(call.turn, words, file_words, min(len(text), POLICY.most_read))
+        position, end = position + 1 + (spans[number][0] != end), spans[number][1]
+        is_removed = is_patch and part.lstrip("\n").startswith(("-", "+++", "***", "@@"))
+        numbered = _NUMBERED.match(part) if is_numbered else None
+        part = part[numbered.end() :] if numbered else part
+        if not (is_removed or (number < POLICY.few and is_envelope(part))):
             yield Block(
-                turn.number,
-                call,
-                item,
-                position + number,
-                text,
-                item.tokens_in(text),
-                tuple(names_in(text)),
-                tuple(_BARE_LINE.findall(text)),
+                source,
+                position,
+                numbered[1] if numbered else "",
+                part,
+                item.tokens_in(part) + 1,  # and one for its indent
+                tuple(names_in(part)),
+                tuple(_BARE_LINE.findall(part)),
                 section,
-                bool(_INDENTED.match(text)),
-                bool(_DECLARES.search(text)),
-                number == 0,
-                number == len(parts) - 1,
+                bool(_INDENTED.match(part)),
             )
-        position += len(parts) + 1
-
-
-def _parts(text: str) -> Iterator[str]:
-    for block in _LINE.findall(text.rstrip()):
-        if len(block) <= _LONGEST_BLOCK:
-            yield block
-        else:
-            yield from fragments(block, _FRAGMENT)
-
-
-def fragments(text: str, length: int) -> Iterator[str]:
-    """`text` in parts of about that length, cut between lines or else words."""
-    start = 0
-    while start < len(text):
-        part = start_of(text[start : start + 2 * length], length)
-        end = start + len(part)
-        if not part:  # it starts with base64, which stays in one piece
-            blank = _BLANK.search(text, start + 1)
-            end = blank.start() if blank else len(text)
-        end += text[end : end + 1].isspace()
-        yield text[start:end]
-        start = end

@@ -1,12 +1,18 @@
 """The one conversation model that every API is read into."""
 
+import re
 from collections.abc import Sequence
 from enum import Enum, auto
+from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Path = tuple[str | int, ...]
 Place = tuple[int, int]  # of a piece: its message's index, and its own within that message
+
+# A number, a time or an id: what agents write afresh into the system prompt of each request.
+_STAMP = re.compile(r"\b(?:[A-Za-z]*+\d[A-Za-z\d]*|[a-f]{3,})\b|(?<==)[A-Za-z]+\b")
 
 
 class Role(Enum):
@@ -27,6 +33,9 @@ class Kind(Enum):
     NAME = auto()  # a tool call's name: counted, never edited
 
 
+REASONING = (Kind.REASONING, Kind.THINK)
+
+
 class Piece(Struct, frozen=True, gc=False):
     kind: Kind
     text: str  # empty for media, whose base64 is never counted as text
@@ -34,6 +43,7 @@ class Piece(Struct, frozen=True, gc=False):
     guard_bytes: int = 0  # its share of the message's; 0 where the guard does not look
     call: str | None = None  # the id of the call that it is part of, or that it answers
     least_tokens: int = 0  # for media that is too large to cost as little as an image
+    parts: int = 1  # how many parts of a list, from the one at `path` on, were read as this text
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -43,8 +53,26 @@ class Message(Struct, frozen=True, gc=False):
     calls: Sequence[str] = ()  # ids of the tool calls that it makes
     answers: Sequence[str] = ()  # ids of the tool calls whose results it carries
     joined: bool = False  # the server folds it into the assistant turn before it
+    errors: Sequence[str] = ()  # those of `answers` that the API flags as failed
 
 
 class Conversation(Struct, frozen=True):
     messages: Sequence[Message]
     system: str = ""  # a system prompt given outside the messages
+
+    def fixed(self) -> list[Message]:
+        """The system messages before the first reply."""
+        opening = takewhile(lambda message: message.role is not Role.ASSISTANT, self.messages)
+        return [message for message in opening if message.role is Role.SYSTEM]
+
+    def unstamped(self) -> "Conversation":
+        """The fixed prompt with zeros for its stamps, so that its size is the same on each turn."""
+
+        def plain(text: str) -> str:
+            return _STAMP.sub(lambda stamp: "0" * len(stamp[0]), text)
+
+        messages = [
+            replace(each, pieces=[replace(piece, text=plain(piece.text)) for piece in each.pieces])
+            for each in self.fixed()
+        ]
+        return Conversation(messages, plain(self.system))

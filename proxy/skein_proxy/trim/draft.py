@@ -1,246 +1,211 @@
-"""A prompt being put together, and the forms that a turn can take in it."""
+"""A cut in the making, as the passes see it: what is kept so far, and what keeping more takes.
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
+A proposal includes whatever else the prompt needs to stay whole and true. For example, a sentence
+needs its message, and a quotation needs its call's line. No method here changes anything.
+"""
 
-from msgspec.structs import replace
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import Struct
 
 from skein_proxy.trim import markers
-from skein_proxy.trim.conversation import Kind, Message, Place, Role
-from skein_proxy.trim.history import History
-from skein_proxy.trim.report import FRAME, Edit, Fate, Reason, Shown, Trim
-from skein_proxy.trim.shorten import end_of, shorten_arguments, shorten_end, shorten_text, start_of
-from skein_proxy.trim.size import UNLIMITED, Costs, Size, json_bytes
-from skein_proxy.trim.steps import LONG, SHORT, Item, Turn, Voice
+from skein_proxy.trim.actions import Act
+from skein_proxy.trim.blocks import Block, Source
+from skein_proxy.trim.conversation import REASONING, Kind
+from skein_proxy.trim.facts import Facts
+from skein_proxy.trim.journal import Candidates, Entry, Form, closing_of, entries_of
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.rank import Pool, Ranking
+from skein_proxy.trim.recall import Library, Recalled
+from skein_proxy.trim.report import Edit, Reason
+from skein_proxy.trim.shorten import shorten_arguments, shorten_text
+from skein_proxy.trim.size import UNLIMITED, Costs, Size, bulk, json_bytes
+from skein_proxy.trim.steps import Call, Item, Turn, Voice
 
-LEAST_TEXT = Size(64, 256)  # a long text is not worth showing in less
+# What a cut can keep. A kept turn stands in the prompt as messages. A kept item is whole, unless it
+# has an edit. A text is the path of a changed file. A number is the first turn of a stretch of
+# folded work, and pays for the call whose result will carry that stretch's entries.
+Thing = Turn | Item | Entry | Source | Block | Recalled | str | int
 
-_REPLY_END = 160  # characters that are left of an old reply
-_REASONING = (Kind.REASONING, Kind.THINK)
+
+class Keep(Struct, gc=False):
+    what: Thing
+    size: Size  # about what it adds to the prompt
+    edit: Edit | None = None
+    reason: Reason | None = None  # the driver gives it its pass's, if it has none
 
 
+Proposal = list[Keep]
+Kept = dict[Thing, Keep]
+
+
+@dataclass
 class Draft:
-    """The turns in view, by number, and the size of the prompt that they make."""
+    facts: Facts
+    costs: Costs
+    library: Library  # for recall
+    candidates: Candidates = field(default_factory=Candidates)  # for the journal
+    pool: Pool = field(default_factory=Pool)  # for the working set
+    previous: Mapping[Thing, Keep] = field(default_factory=dict)  # kept before this cut
+    pushed_out: Sequence[Turn] = ()  # by an oversized step just before this one
+    is_squeeze: bool = False  # the prompt fits, and is cut only to leave the reply more room
+    kept: Kept = field(default_factory=dict)
+    left: Size = field(default_factory=Size)  # what the running pass may still spend
 
-    def __init__(self, history: History, costs: Costs, fixed: Size, shown: Iterable[Shown]) -> None:
-        self.history = history
-        self.costs = costs
-        self._fixed = fixed
-        self.reset(shown)
+    def cost(self, proposal: Proposal, paid: Container[Thing] = ()) -> Size:
+        """What a proposal adds to what is kept, and to what is `paid` for."""
+        new = {k.what: k.size for k in proposal if k.what not in self.kept and k.what not in paid}
+        return sum(new.values(), Size())
 
-    def reset(self, shown: Iterable[Shown]) -> None:
-        self.shown = {each.turn.number: each for each in shown}
-        self.size = sum((each.size for each in self.shown.values()), self._fixed)
+    def fits(self, proposal: Proposal) -> bool:
+        return self.cost(proposal).within(self.left)
 
-    def in_order(self) -> list[Shown]:
-        return [self.shown[number] for number in sorted(self.shown)]
+    def standing(self, turn: Turn) -> Proposal:
+        """A turn as messages, at its least.
 
-    def put(self, shown: Shown) -> None:
-        self.size += self.growth([shown])
-        self.shown[shown.turn.number] = shown
+        A reply and the user's answer to it stay or go together, so that roles alternate. Work that
+        the user interrupted stays with their words if it is small.
+        """
+        if turn in self.kept:
+            return []
+        answer = self.facts.request_after(turn) if turn.voice is Voice.REPLY else None
+        other = self._least(answer) if answer and answer.lead is turn else []
+        if turn.lead:
+            other = self._least(turn.lead, Reason.LEAD)
+            is_needed = turn.lead.voice is Voice.REPLY or self.facts.is_small(self.cost(other))
+            other = other if is_needed else []
+        return self._least(turn) + other
 
-    def growth(self, forms: Iterable[Shown]) -> Size:
-        """What putting these in would add."""
-        size = Size()
-        for form in forms:
-            present = self.shown.get(form.turn.number)
-            size += form.size - present.size if present else form.size
-        return size
+    def whole(self, turn: Turn, items: Iterable[Item] | None = None) -> Proposal:
+        """A turn with these items whole; by default, all but its reasoning."""
+        said = (item for item in turn.items if item.kind not in REASONING)
+        return self.standing(turn) + list(map(self.item, said if items is None else items))
 
-    def offer(self, forms: Sequence[Shown], limit: Size | None = None) -> bool:
-        """Put all of these in if they fit, and otherwise none."""
-        fits = limit is None or (self.size + self.growth(forms)).within(limit)
-        if fits:
-            for form in forms:
-                self.put(form)
-        return fits
+    def item(self, item: Item) -> Keep:
+        """An item whole. A note that points at a result which is out of view gets that result."""
+        told = sum((entry.size for entry in self.kept_entries(item)), self._least_size(item))
+        if item.earlier is None or self._shows(item.earlier):
+            return Keep(item, self.size_of(item) - told)
+        both = item.with_earlier()
+        return Keep(item, both.size - told, Edit(both.text, both.size, Reason.REPEAT))
 
-    def size_of(self, turn: Turn, item: Item) -> Size:
-        edit = self.shown[turn.number].edits.get(item.place)
-        return edit.size if edit else item.size
-
-    def _shows_earlier(self, note: Item) -> bool:
-        """Whether the result that a note points at is in view, in its place or at another note."""
-        for shown in self.shown.values():
-            for item in shown.turn.items:
-                edit = shown.edits.get(item.place)
-                if item is note.earlier and (edit is None or item.text in edit.text):
-                    return True
-                is_other_note = item.earlier is note.earlier and item is not note
-                if is_other_note and edit and edit.reason is Reason.REPEAT:
-                    return True
-        return False
-
-    def as_trim(self, messages: Sequence[Message], size: Size, whole: Size) -> Trim:
-        """The draft message by message."""
-        history, in_order = self.history, self.in_order()
-        opening = takewhile(lambda pair: pair[1].role is not Role.ASSISTANT, enumerate(messages))
-        kept = {index: Reason.FIXED for index, each in opening if each.role is Role.SYSTEM}
-        # The frame has moved on since the last cut gave its reasons.
-        frame = dict.fromkeys(history.newest_step(), Reason.NEWEST)
-        frame |= dict.fromkeys(history.latest_requests(), Reason.REQUEST)
-        frame |= dict.fromkeys(history.task(), Reason.TASK)
-        edits: dict[int, dict[int, Edit]] = {}
-        parted: dict[int, Role] = {}
-        for shown in in_order:
-            reason = Reason.RECENT if shown.reason in FRAME else shown.reason
-            for index in shown.turn.messages:
-                if index in kept:
-                    del parted[index]  # both of its turns are here
-                elif messages[index].role is Role.USER and messages[index].answers:
-                    parted[index] = Role.TOOL if shown.turn.voice is Voice.WORK else Role.USER
-                kept[index] = frame.get(shown.turn, reason)
-            for (index, number), edit in shown.edits.items():
-                edits.setdefault(index, {})[number] = edit
-        for index, pieces in edits.items():
-            reasons = (edit.reason for edit in pieces.values())
-            kept[index] = max(reasons, key=lambda each: list(Fate).index(each.fate))
-        kept = dict(sorted((kept | dict.fromkeys(parted, Reason.PARTED)).items()))
-        return Trim(size, whole, len(messages), kept, edits, parted, in_order, history.turns)
-
-    # The forms of a turn
-
-    def with_lead(self, shown: Shown) -> list[Shown]:
-        """A user turn needs the reply before it. The work before it comes too, if that is small."""
-        lead = shown.turn.lead
-        if lead is None or lead.number in self.shown:
-            return [shown]
-        brief = self.brief(lead, Reason.LEAD)
-        needed = lead.voice is Voice.REPLY or self.history.is_small(brief.size)
-        return [brief, shown] if needed else [shown]
-
-    def whole(self, turn: Turn, reason: Reason) -> Shown:
-        return self.restored(Shown(turn, {}, Size(), reason), turn.items)
-
-    def settled(self, turn: Turn, reason: Reason) -> Shown:
-        """Whole but for its reasoning."""
-        whole = self.whole(turn, reason)
-        return self.edited(whole, self.without_reasoning(turn))
-
-    def brief(self, turn: Turn, reason: Reason) -> Shown:
-        """The least that is worth showing: whole calls and short words, and little of the rest."""
-        edits = self.without_reasoning(turn)
-        for item in turn.items:
-            edit = self._brief(turn, item)
-            if edit and not item.size.within(edit.size):
-                edits[item.place] = edit
-        return self.edited(Shown(turn, {}, Size(), reason), edits)
-
-    def emptied(self, turn: Turn) -> Shown:
-        """A user turn that stays only so that roles alternate."""
-        shown = self.brief(turn, Reason.BRIDGE)
-        stubs = ((item, self._stub(item, markers.REMOVED, Reason.BRIDGE)) for item in turn.items)
-        edits = {
-            item.place: stub
-            for item, stub in stubs
-            if item.kind is Kind.TEXT and len(item.text) > len(stub.text)
-        }
-        return self.edited(shown, edits) if edits else replace(shown, reason=Reason.WORDS)
-
-    def restored(self, shown: Shown, items: Iterable[Item]) -> Shown:
-        """With these items whole. A note that points at a missing result gets that result."""
-        edits = dict(shown.edits)
-        for item in items:
-            edits.pop(item.place, None)
-            if item.earlier and not self._shows_earlier(item):
-                both = item.with_earlier()
-                edits[item.place] = Edit(both.text, both.size, Reason.REPEAT)
-        return self.edited(replace(shown, edits={}), edits)
-
-    def edited(self, shown: Shown, edits: Mapping[Place, Edit]) -> Shown:
-        """With these edits too, and sized afresh."""
-        turn, edits = shown.turn, {**shown.edits, **edits}
-        old = turn.number < self.history.last_by_user
-        tokens, guard_bytes = turn.frames.tokens, turn.frames.guard_bytes
-        for item in turn.items:
-            edit = edits.get(item.place)
-            size = edit.size if edit else item.old_size if old else item.size
-            tokens += size.tokens
-            guard_bytes += size.guard_bytes
-        return Shown(
-            turn, edits, Size(tokens, guard_bytes), shown.reason, shown.recorded, shown.excerpts
-        )
-
-    # The edits of an item
-
-    def without_reasoning(self, turn: Turn) -> dict[Place, Edit]:
-        """Removed reasoning is empty, because a model would copy a marker as its own thought."""
-        thoughts = [item for item in turn.items if item.kind in _REASONING]
-        old = turn.number < self.history.last_by_user
-        if all((item.old_size if old else item.size) == Size() for item in thoughts):
-            return {}  # the template hides it already
-        return {item.place: edit_of(item, "", 0, Reason.OLD_REASONING) for item in thoughts}
-
-    def without_media(self, item: Item) -> Edit:
-        stub = self._stub(item, markers.MEDIA_REMOVED, Reason.OLD_MEDIA)
-        frame = Size(0, markers.TEXT_PART_BYTES if item.size.guard_bytes else 0)
-        return replace(stub, size=stub.size + frame)
-
-    def shortened(self, turn: Turn, item: Item, wanted: Size, reason: Reason) -> Edit:
-        """`item` within `wanted`, or as near as its marker allows."""
-        if item.kind is Kind.MEDIA:
-            return self.without_media(item)
-        # A meter that has no limit must not decide where the cut falls.
-        room = self.history.room
-        is_guarded = item.size.guard_bytes and room.guard_bytes < UNLIMITED // 2
-        wanted = Size(
-            wanted.tokens
-            if room.tokens < UNLIMITED // 2
-            else max(wanted.tokens, item.size.tokens * 2),
-            wanted.guard_bytes if is_guarded else UNLIMITED,
-        )
+    def fitted(self, item: Item, extra: Size) -> Keep:
+        """An item whole, or else shortened so that it adds no more than `extra` to its least size."""
+        if (whole := self.item(item)).size.within(extra):
+            return whole
+        least, source = self._least_size(item), item.with_earlier()
+        wanted = (least + extra).at_least(Size(0, 0 if item.size.guard_bytes else UNLIMITED))
         if item.kind is Kind.ARGUMENTS:
             text = shorten_arguments(item.text, item.counts, wanted)
-            return edit_of(item, text, min(wanted.tokens, len(text.encode())), reason)
-        if _is_the_models(turn, item):
-            text, kept = shorten_end(item.text, item.counts, wanted - Size(0, 2))
-            return edit_of(item, text, kept.tokens, reason)
-        gap = self.gap()
-        text, kept = shorten_text(item.text, item.counts, wanted - gap)
-        return edit_of(item, text, kept.tokens + gap.tokens, reason)
+            tokens = min(max(wanted.tokens, int(bulk(text))), len(text.encode()))
+        else:
+            gaps = [(gap, self.costs.of_marker(gap)) for gap in self.gap_markers(item)]
+            text, tokens = shorten_text(source.text, source.counts, wanted, gaps, self._request)
+        edit = edit_of(item, text, tokens, Reason.TOO_LARGE)
+        return (
+            whole if whole.size.within(edit.size - least) else Keep(item, edit.size - least, edit)
+        )
 
-    def gap(self) -> Size:
-        return Size(self.costs.of_marker(markers.SHORTENED), json_bytes(markers.SHORTENED))
+    def entries(self, entries: Iterable[Entry]) -> Proposal:
+        return [keep for entry in entries for keep in self.entry(entry)]
 
-    def _brief(self, turn: Turn, item: Item) -> Edit | None:
+    def entry(self, entry: Entry) -> Proposal:
+        """A journal entry, with its heading, and with its message or its call's line."""
+        turn = self.facts.turns[entry.item.turn]
+        if entry.item in self.kept or (entry.form is Form.LINE and turn in self.kept):
+            return []
+        proposal = [Keep(entry, entry.size), *(self.entry(entry.heading) if entry.heading else ())]
+        if turn.voice is not Voice.WORK:
+            return proposal + self.standing(turn)
+        # A quotation needs its call's line. A line needs that of the same command's last run, so
+        # that an old success is never the last word on something that has failed since.
+        call = entry.call
+        if call and entry.form is Form.LINE:
+            is_rerun = call.action.act is not Act.READ and self.facts.is_outdated(call)
+            call = self.facts.last_run(call) if is_rerun else None
+        proposal += self.entries(self.entries_of(call)[:1]) if call else []
+        return proposal if turn in self.kept else [*proposal, Keep(turn.stretch, self._carrier)]
+
+    def entries_of(self, call: Call) -> list[Entry]:
+        """Its line, and then what may stand under that."""
+        return [entry for entry in entries_of(self.facts.turns[call.turn]) if entry.call is call]
+
+    def kept_entries(self, item: Item) -> list[Entry]:
+        entries = self.facts.turns[item.turn].entries or ()
+        return [entry for entry in entries if entry.item is item and entry in self.kept]
+
+    def size_of(self, item: Item) -> Size:
+        """As the template shows it."""
+        return item.old_size if item.turn < self.facts.last_by_user else item.size
+
+    def gap_markers(self, item: Item) -> tuple[str, str]:
+        """For a text's first gap, and for its others. The model's own words get none."""
+        turn = self.facts.turns[item.turn]
+        if call := turn.call_of(item):
+            is_read = call.action.act is Act.READ
+            return markers.FILE_MISSING if is_read else markers.MISSING, markers.GAP
+        return ("", "") if turn.is_the_models(item) else (markers.PASTE_MISSING, markers.GAP)
+
+    def without_media(self, item: Item) -> Edit:
+        tokens = self.costs.of_marker(markers.MEDIA_REMOVED).tokens
+        return edit_of(item, markers.MEDIA_REMOVED, tokens, Reason.OLD_MEDIA)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        """Of the blocks that are out of view when it is first asked for."""
+        quoted = (each.text for each in self.kept if isinstance(each, Entry) and each.call)
+        return Ranking(self.pool, self.blocks_in_view(), "\n".join(quoted))
+
+    def blocks_in_view(self) -> set[Block]:
+        """Those of texts that stand in their own place, and those that are kept as excerpts."""
+        items = {each.earlier or each for each in self.kept if isinstance(each, Item)}
+        turns = (each for each in self.kept if isinstance(each, Turn))
+        items.update(call.given for turn in turns for call in turn.calls if call.given)
+        return {each for each in self.pool.blocks if each.source.item in items or each in self.kept}
+
+    def _least(self, turn: Turn, reason: Reason | None = None) -> Proposal:
+        """Whole calls, the user's short texts, the end of a reply, and markers for the rest."""
+        closing = closing_of(turn) if turn.voice is Voice.REPLY else []
+        size = sum(map(self._least_size, turn.items), turn.frames)
+        return [Keep(turn, size, reason=reason), *(Keep(each, each.size) for each in closing)]
+
+    def _least_size(self, item: Item) -> Size:
+        turn = self.facts.turns[item.turn]
+        if turn.is_always_whole(item):
+            return item.size
         if item.kind is Kind.MEDIA:
-            return self.without_media(item)
-        if item.kind is Kind.RESULT and turn.voice is Voice.WORK:
-            return self._stub(item, markers.REMOVED, Reason.OLD_RESULT)
-        if _is_the_models(turn, item):
-            if turn.is_call(item) or len(item.text) <= _REPLY_END:
-                return None
-            text = end_of(item.text, _REPLY_END)
-            return edit_of(item, text, item.tokens_in(text), Reason.OLD_REPLY)
-        if item.kind in (Kind.TEXT, Kind.RESULT) and len(item.text) > LONG:
-            head, tail = start_of(item.text, SHORT // 2), end_of(item.text, SHORT // 2)
-            tokens = item.tokens_in(head + tail) + self.gap().tokens
-            return edit_of(item, head + markers.SHORTENED + tail, tokens, Reason.OLD_TEXT)
-        return None
+            return self.without_media(item).size
+        if item.kind in REASONING or turn.is_the_models(item):
+            return Size()
+        return self.costs.of_marker(self.gap_markers(item)[0]).at_most(item.size)
 
-    def _stub(self, item: Item, marker: str, reason: Reason) -> Edit:
-        return edit_of(item, marker, self.costs.of_marker(marker), reason)
+    def _shows(self, result: Item) -> bool:
+        """Whether a result is whole in the prompt, in its own place or at a note."""
+        return any(
+            keep.edit.reason is Reason.REPEAT and item.earlier is result
+            if keep.edit
+            else item is result
+            for item, keep in self.kept.items()
+            if isinstance(item, Item)
+        )
+
+    @cached_property
+    def _carrier(self) -> Size:
+        template, of_marker = self.costs.template, self.costs.of_marker
+        frames = Size(template.assistant + 2 * template.call, POLICY.line)
+        return frames + of_marker(markers.LATER_STEPS) + of_marker(markers.MISSING)
+
+    @cached_property
+    def _request(self) -> str:
+        """What was last asked. A long request asks it at its start or at its end."""
+        text = " ".join(item.text for turn in self.facts.latest for item in turn.own_words()[-1:])
+        return f"{text[: POLICY.passage]} {text[-POLICY.passage :]}"
 
 
 def edit_of(item: Item, text: str, tokens: int, reason: Reason) -> Edit:
-    return Edit(text, Size(tokens, json_bytes(text) if item.size.guard_bytes else 0), reason)
-
-
-def surrounded(
-    shown: Shown, item: Item, before: str, after: str, tokens: int, reason: Reason
-) -> dict[Place, Edit]:
-    """An edit that puts text, of that many tokens, around what is shown of `item`."""
-    present = shown.edits.get(item.place) or Edit(item.text, item.size, reason)
-    if present.reason.fate is Fate.SHORTENED:
-        reason = present.reason
-    text = before + present.text + after
-    return {item.place: edit_of(item, text, present.size.tokens + tokens, reason)}
-
-
-def is_removed(shown: Shown, item: Item) -> bool:
-    edit = shown.edits.get(item.place)
-    return edit is not None and edit.reason in (Reason.OLD_RESULT, Reason.RECORD)
-
-
-def _is_the_models(turn: Turn, item: Item) -> bool:
-    return item.kind is Kind.TEXT and turn.voice in (Voice.REPLY, Voice.WORK)
+    frame = markers.TEXT_PART_BYTES if item.kind is Kind.MEDIA else 0
+    return Edit(
+        text, Size(tokens, json_bytes(text) + frame if item.size.guard_bytes else 0), reason
+    )

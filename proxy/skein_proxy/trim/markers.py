@@ -1,46 +1,54 @@
-"""What the model reads where text is missing or has come back. None of it ever changes."""
+"""All the wording that the model reads from us. None of it changes between turns."""
 
 from skein_proxy.trim.conversation import Conversation
 
-SHORTENED = (
-    "\n[... Text is missing here, to save context. Fetch it again if you need it. "
-    "Never write this back as it stands. ...]\n"
+# Gaps. Only a read can harmlessly be made again, and only a file can be written back.
+GAP = "[...]"
+MISSING = "[... Text is missing here. ...]"
+PASTE_MISSING = "[... Text is missing here. Never write this back as it stands. ...]"
+FILE_MISSING = (
+    "[... Text is missing here. Read it again if you need it. "
+    "Never write this back as it stands. ...]"
 )
-REMOVED = "[Removed to save context. Fetch it again if you need it.]"
-MEDIA_REMOVED = "[Attachment removed to save context. Fetch it again if you need it.]"
+MEDIA_REMOVED = "[An attachment is missing here, to save context.]"
+REPLY_SHORTENED = "[Your message above was shortened.]"
+STEPS_MISSING = "[Earlier steps are missing here, to save context.]"
 TURNS_MISSING = (
-    "\n\n[Later turns are missing here, to save context. "
+    "[Later turns are missing here, to save context. "
     "They may have finished or withdrawn this request.]"
 )
 
-CONDENSED = (
-    "[Condensed. Text is missing at [...]: fetch it again before you edit or write it back.]"
-)
-EARLIER_STEPS = "[Earlier steps:]"
+# The journal.
+EARLIER_STEPS = "[Earlier steps, condensed; some may be missing:]"
 THIS_RESULT = "[The result of this call:]"
-LATER_STEPS = "[Later steps:]"
-GAP = "[...]"
+LATER_STEPS = "[Later steps, condensed; some may be missing:]"
+SAID = "You said:"
+FAILED = "FAILED"
+DONE = "done"
+NO_OUTPUT = "no output"
+INDENT = "  "  # before each line that came from a tool or went into a file
 
+# The working set.
+FILES_CHANGED = "[Files changed so far:"
+EXCERPTS = "[Parts of earlier results. Read a file again before you edit it.]"
+WRITTEN_TO = "What you wrote in {}"
+OUTPUT_OF = "From {}"
+GIVEN_TO = "What you gave to {}"
+AT_LINE = "[... line {}:]"
+CHANGED_SINCE = "(the file has changed since)"
+
+# Text that a later edit made untrue.
+CHANGED_LATER = "[The file was changed after this call.]"
+REPLACED = "[... Text is missing here: a later change replaced it. ...]"
+
+# Text that comes back.
 RECALLED = "[Recalled from earlier in this conversation, for reference. It may be out of date.]"
 RECALLED_END = "[End of the recalled text.]"
+USER_SAID = "The user said:"
 REPEATED = "[The same call gave this earlier:]"
 REPEATED_END = "[This time it gave:]"
 
-ALL = (
-    SHORTENED,
-    REMOVED,
-    MEDIA_REMOVED,
-    TURNS_MISSING,
-    CONDENSED,
-    EARLIER_STEPS,
-    THIS_RESULT,
-    LATER_STEPS,
-    GAP,
-    RECALLED,
-    RECALLED_END,
-    REPEATED,
-    REPEATED_END,
-)
+ALL = [text for name, text in list(globals().items()) if name.isupper() and text.strip()]
 
 # Removed media becomes a text part, whose JSON frame the guard counts too.
 TEXT_PART_BYTES = len(
@@ -51,4 +59,6 @@ TEXT_PART_BYTES = len(
 def texts_to_count(conversation: Conversation) -> list[str]:
     """Every distinct text whose tokens the trimmer may ask for."""
     pieces = (piece.text for message in conversation.messages for piece in message.pieces)
-    return list(dict.fromkeys([*ALL, conversation.system, *pieces]))
+    unstamped = conversation.unstamped()
+    fixed = (piece.text for message in unstamped.messages for piece in message.pieces)
+    return list(dict.fromkeys(["", *ALL, conversation.system, *pieces, unstamped.system, *fixed]))

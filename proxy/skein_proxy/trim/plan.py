@@ -1,14 +1,17 @@
 """The trimmer's way in: replay a conversation, from its start or from a checkpoint."""
 
+import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 
-from skein_proxy.trim.conversation import Conversation, Message, Role
+from skein_proxy.trim.conversation import Conversation, Kind, Message, Role
+from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.replay import Replay
-from skein_proxy.trim.report import CannotFit, Obstacle, Trim
+from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Trim
 from skein_proxy.trim.size import Costs, Size
-from skein_proxy.trim.steps import split
+from skein_proxy.trim.steps import Voice, split
 
 _LOOSE_STEPS = 3  # a client may still change the last few: some move `cache_control` about
 
@@ -47,36 +50,100 @@ def plan(
     messages, fixed = conversation.messages, costs.of_fixed(conversation)
     if not fixed.within(limit):
         return CannotFit(Obstacle.FIXED, fixed)
+    room = _steady_room(limit, costs.of_fixed(conversation.unstamped()))
     checkpoint = checkpoint or Checkpoint()
 
     def terms(length: int) -> object:
         past = [squeeze for squeeze in squeezes if squeeze.messages <= length]
-        return fixed, limit, costs.template, costs.image, past
+        return room, limit, costs.template, costs.image, past
 
     done = len(checkpoint.messages)
-    applies = checkpoint.terms == terms(done) and checkpoint.messages == messages[:done]
+    first = next((at for at, each in enumerate(messages) if each.role is not Role.SYSTEM), 0)
+    applies = (
+        checkpoint.terms == terms(done) and checkpoint.messages[first:] == messages[first:done]
+    )
     applies = applies and checkpoint.counts.items() <= costs.counts.items()
     # The step after the checkpoint must still begin there.
-    applies = applies and done < len(messages) and messages[done].role is Role.ASSISTANT
+    applies = applies and done < len(messages) - 1 and messages[done].role is Role.ASSISTANT
     if checkpoint.replay and applies:
         replay = checkpoint.replay.fork(costs)
     else:
-        replay, done = Replay(costs, fixed, limit), 0
+        replay, done = Replay(costs, room), 0
         checkpoint.replay, checkpoint.counts = None, {}
     steps = split(messages, done)
     firm = max(len(steps) - _LOOSE_STEPS, 0)
+    # A prefill belongs to the step before it.
+    has_prefill = len(steps) > 1 and all(messages[at].role is Role.ASSISTANT for at in steps[-1])
     eras = replay.era_starts(messages, steps)
     first_cut = max((number for number in eras if number <= firm), default=0)
-    for number, step in enumerate(steps):
-        if number in eras and number >= first_cut:
-            replay.begin_era()
+    for number, step in enumerate(steps[: len(steps) - has_prefill]):
         if number and number == firm:
             checkpoint.replay = replay.fork(costs)
             checkpoint.messages, checkpoint.terms = messages[: step.start], terms(step.start)
-            texts = (piece.text for each in messages[done : step.start] for piece in each.pieces)
+            texts = (
+                piece.text
+                for each in messages[max(done, first) : step.start]
+                for piece in each.pieces
+            )
             checkpoint.counts |= {text: costs.counts[text] for text in texts}
-        replay.add(messages, step, cuts=number >= first_cut)
+        if number < first_cut:
+            replay.take_in(messages, [step])
+            continue
+        last = steps[number:] if has_prefill and number == len(steps) - 2 else [step]
+        replay.add(messages, last, begins_era=number in eras)
         for squeeze in squeezes:
-            if squeeze.messages - 1 in step and number >= first_cut:
-                replay.squeeze(squeeze.limit)
-    return replay.finish(messages)
+            if step.start < squeeze.messages <= last[-1].stop:
+                replay.squeeze(squeeze.limit - (limit - room))
+    return _outcome(replay, messages, fixed, limit)
+
+
+def _steady_room(limit: Size, fixed: Size) -> Size:
+    """The room, rounded down, so that a few tokens more or less in the system prompt move no cut."""
+
+    def rounded(most: int, taken: int) -> int:
+        left = most - taken
+        return (
+            int(most * POLICY.rung ** math.ceil(math.log(left / most, POLICY.rung)))
+            if left > 0
+            else 0
+        )
+
+    return Size(rounded(limit.tokens, fixed.tokens), rounded(limit.guard_bytes, fixed.guard_bytes))
+
+
+def _outcome(
+    replay: Replay, messages: Sequence[Message], fixed: Size, limit: Size
+) -> Trim | CannotFit:
+    """The replay's last prompt, message by message."""
+    facts, whole, size = replay.facts, fixed + replay.facts.whole, fixed + replay.prompt.size
+    shown = list(replay.prompt.shown.values())
+    if whole.within(limit) and not replay.is_squeezed:
+        # It may have been over before the template hid its reasoning.
+        size, shown = whole, replay.uncut()
+    elif not size.within(limit):
+        images = [item for turn in facts.newest for item in turn.items if item.kind is Kind.MEDIA]
+        if images and not images[-1].size.within(limit):
+            return CannotFit(Obstacle.IMAGE, images[-1].size)
+        return CannotFit(Obstacle.PINNED, size)
+    opening = takewhile(lambda pair: pair[1].role is not Role.ASSISTANT, enumerate(messages))
+    kept = {index: Reason.FIXED for index, each in opening if each.role is Role.SYSTEM}
+    # The frame has moved on since the last cut gave its reasons.
+    frame = dict.fromkeys(facts.newest, Reason.NEWEST) | dict.fromkeys(facts.latest, Reason.REQUEST)
+    frame |= dict.fromkeys(facts.task(), Reason.TASK)
+    edits: dict[int, dict[int, Edit]] = {}
+    parted: dict[int, Role] = {}
+    for each in shown:
+        reason = Reason.RECENT if each.reason is Reason.NEWEST else each.reason
+        for index in each.turn.messages:
+            if index in kept:
+                del parted[index]  # both of its turns are here
+            elif messages[index].role is Role.USER and messages[index].answers:
+                parted[index] = Role.TOOL if each.turn.voice is Voice.WORK else Role.USER
+            kept[index] = frame.get(each.turn, reason)
+        for (index, number), edit in each.edits.items():
+            edits.setdefault(index, {})[number] = edit
+    for index, pieces in edits.items():
+        reasons = (edit.reason for edit in pieces.values())
+        kept[index] = max(reasons, key=lambda each: list(Fate).index(each.fate))
+    kept = dict(sorted((kept | dict.fromkeys(parted, Reason.PARTED)).items()))
+    return Trim(size, whole, len(messages), kept, edits, parted, shown, facts.turns)

@@ -5,7 +5,6 @@ from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
-from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import Place, Role
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import Turn
@@ -31,41 +30,32 @@ class Reason(Enum):
     WORDS = Fate.KEPT, "The user's words and later instructions are kept."
     LEAD = Fate.KEPT, "The user's next message answers it."
     LONG_TEXT = Fate.KEPT, "At the last cut, it had one of the two newest long texts."
-    DOCUMENT = Fate.KEPT, "Its step read a file that the user named."
-    IN_HAND = Fate.KEPT, "At the last cut, its step had read the file that was being edited."
-    TOOL = Fate.KEPT, "It is the newest small step of its tool."
-    SUMMARY = Fate.KEPT, "It is the first reply, where agents put their summary."
-    PLAN = Fate.KEPT, "At the last cut, the latest request was a short answer to it."
-    CARRIER = Fate.KEPT, "Its step holds the record of the steps around it."
+    IN_HAND = Fate.KEPT, "At the last cut, it had the file being edited or the plan just agreed."
+    STEERING = Fate.KEPT, "It steers the work, as a to-do list or a document that you named does."
+    JOURNAL = Fate.KEPT, "It is part of the journal."
+    CARRIER = Fate.KEPT, "Its step holds the journal of the steps around it."
     RECENT = Fate.KEPT, "There is room for it."
 
     RECALL = Fate.RECALLED, "Removed text that matches a request was put back here."
     REPEAT = Fate.RECALLED, "The call was a repeat, so its earlier result was put back here."
-    WARNED = Fate.KEPT, "It now says that later turns are missing."
-    RECORD = Fate.MASKED, "It holds the record of old steps, with their most useful lines."
-    OLD_RESULT = Fate.MASKED, "It is an old result, so at most its most useful lines are left."
+    NOTED = Fate.KEPT, "It is whole, with a note on what is missing or has changed around it."
+    RECORD = Fate.MASKED, "It holds the journal of old steps, or parts of their results."
+    OLD_RESULT = Fate.MASKED, "It is an old result, so at most its most telling lines are left."
     OLD_REASONING = Fate.MASKED, "Its reasoning was removed."
     OLD_MEDIA = Fate.MASKED, "Its image or attachment was removed."
-    BRIDGE = Fate.MASKED, "It is an old turn, which stays only so that roles alternate."
     PARTED = Fate.MASKED, "It held both results and words, and only one of the two is left."
-    OLD_REPLY = Fate.SHORTENED, "It is an old reply, so only its end is left."
-    OLD_TEXT = Fate.SHORTENED, "It is an old, long message, so only its start and end are left."
+    OLD_TEXT = Fate.SHORTENED, "It is an old, long message, so only some sentences are left."
+    REPLACED = Fate.SHORTENED, "The lines that a later edit replaced were left out."
     TOO_LARGE = Fate.SHORTENED, "It does not fit whole, even with the old steps gone."
 
-    FOLDED = Fate.DROPPED, "It is an old step. The record has a line for it."
-    OLD_STEP = (
-        Fate.DROPPED,
-        "It is an old step, and the record has no room for it or has its repeat.",
-    )
+    FOLDED = Fate.DROPPED, "It is an old step. The journal or the working set has part of it."
+    OLD_STEP = Fate.DROPPED, "It is an old step, and newer or more telling ones needed the room."
     OLD_TURN = Fate.DROPPED, "It is among the oldest turns, and newer ones needed the room."
     OLD_NOTE = Fate.DROPPED, "It is an old note, and newer ones repeat it or needed the room."
 
     def __init__(self, fate: Fate, sentence: str) -> None:
         self.fate = fate
         self.sentence = sentence
-
-
-FRAME = (Reason.TASK, Reason.REQUEST, Reason.NEWEST)
 
 
 class Edit(Struct, frozen=True, gc=False):
@@ -83,8 +73,7 @@ class Shown(Struct, frozen=True, gc=False):
     edits: Mapping[Place, Edit]
     size: Size
     reason: Reason  # why it is there
-    recorded: Sequence[int] = ()  # the numbers of the folded turns whose record it carries
-    excerpts: Sequence[Block] = ()  # that it carries
+    recorded: Sequence[int] = ()  # the numbers of the folded turns of which it holds a part
 
 
 class Trim(Struct, frozen=True):

@@ -1,73 +1,67 @@
-"""Making one text, or one tool call's arguments, shorter. A cut falls between lines if it can."""
+"""Making one text, or one tool call's arguments, fit a size."""
 
 import math
 import re
-import unicodedata
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cache
+from itertools import chain, groupby
 from typing import Any
 
 import msgspec
 
-from skein_proxy.trim.markers import SHORTENED
-from skein_proxy.trim.size import UNLIMITED, Size, bulk, json_bytes, slices
+from skein_proxy.trim import markers
+from skein_proxy.trim.outcomes import ERROR
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.size import SLICE, UNLIMITED, Size, bulk, json_bytes, slices
+from skein_proxy.trim.terms import terms_in
+from skein_proxy.trim.text import Span, is_code, joined, lines
 
-_BASE64_RUN = re.compile(r"[A-Za-z0-9+/=_-]*")
-_BASE64_MIX = [re.compile(pattern) for pattern in ("[a-z]", "[A-Z]", "[0-9]")]
-_SHORTEST_BASE64 = 40
-_JOINER = "\u200d"
-_SMALLEST_VALUE = 96  # bytes that are worth giving to one member of a JSON value
-_DEEPEST_VALUE = 32
-_UNEVEN = 1.3
-_SHORT_LINE = 120  # characters
-_LONGEST_LINE = 2000  # characters that a cut gives up in order to fall between lines
-_SENTENCE_START = re.compile(r"(?<=[.!?:] )\S|(?<=[\u3002\uff01\uff1f]).")
+_NUMBER = re.compile(r"\w*\d\w*")
+_WORD = re.compile(r"[^\W\d_]{3,}")
 
 
-def shorten_text(text: str, counts: Sequence[int], room: Size) -> tuple[str, Size]:
-    """`text` with a marker for its middle, and the size of what was kept: at most `room`."""
-    parts = list(zip(slices(text), counts, strict=True))
-    head = start_of(text, _take(parts, room * 0.5))
-    if len(head) < text.find("\n", 0, _SHORT_LINE):
-        head = ""  # half of an ordinary line would pass for a whole one
-    head_size = _size_of(parts, len(head))
-    tail, tail_size = shorten_end(text, counts, room - head_size, len(text) - len(head))
-    return head + SHORTENED + tail, head_size + tail_size
+def shorten_text(
+    text: str,
+    counts: Sequence[int],
+    room: Size,
+    gaps: Sequence[tuple[str, Size]],
+    request: str = "",
+) -> tuple[str, int]:
+    """The most telling lines of `text` that fit `room`, and their tokens.
 
+    `gaps` are the markers for the first gap and for the others. The two ends always stay. Errors,
+    passages that match `request` and odd lines each take a quarter of the room at most. The rest
+    goes to the lines next to the ends, which keeps source code in two long stretches.
+    """
+    # About how many characters will fit.
+    length = int(min(len(text) * room.tokens / max(sum(counts), 1), room.guard_bytes))
+    terms = terms_in(request)
+    longest = min(max(length // POLICY.quoted, POLICY.telling), POLICY.short)
+    sought = sorted(terms, key=lambda term: (-len(term), term))[: POLICY.few]
+    spans = list(lines(text, longest, max(POLICY.most_read, 2 * length), sought))
+    parts = [text[start:end] for start, end in spans]
+    sieve = _Sieve(text, counts, spans, room - gaps[0][1], gaps[1][1])
+    shapes = [_NUMBER.sub("", part).strip() for part in parts]
+    code, times = is_code(parts), Counter(shapes)
 
-def shorten_end(
-    text: str, counts: Sequence[int], room: Size, longest: int = UNLIMITED
-) -> tuple[str, Size]:
-    """The end of `text` with no marker, and its size, which is within `room`."""
-    parts = [(part[::-1], count) for part, count in zip(slices(text), counts, strict=True)][::-1]
-    end = end_of(text, min(_take(parts, room), longest))
-    return end, _size_of(parts, len(end))
-
-
-def start_of(text: str, length: int) -> str:
-    """At most `length` characters from the start: whole lines, or else whole words."""
-    if len(text) <= length:
-        return text
-    end = text.rfind("\n", max(length - _LONGEST_LINE, 0), length + 1)
-    if end <= 0:
-        end = text.rfind(" ", length * 3 // 4, length + 1)
-    return text[: end if end > 0 else _unbreakable(text, length)[0]]
-
-
-def end_of(text: str, length: int) -> str:
-    """At most `length` characters from the end: whole lines, or else sentences, or else words."""
-    at = len(text) - length
-    if at <= 0:
-        return text
-    last = len(text.rstrip())
-    line = text.find("\n", at - 1, min(at + _LONGEST_LINE, last))
-    if line >= 0:
-        return text[line + 1 :]
-    sentence = _SENTENCE_START.search(text, at, at + length // 2)
-    if sentence:
-        return text[sentence.start() :]
-    word = text.find(" ", at - 1, at + length // 4)
-    return text[word + 1 if word >= 0 else _unbreakable(text, at)[1] :]
+    # In code, a dull run has one shape. Elsewhere it may have any of the text's usual shapes.
+    kinds = [shape if code or times[shape] < POLICY.few else "" for shape in shapes]
+    runs = (list(run) for _, run in groupby(range(len(parts)), kinds.__getitem__))
+    dull = {at for run in runs if len(run) >= POLICY.few for at in run}
+    quarter = room * (1 / POLICY.quoted)
+    sieve.take_ends(quarter * (1 / 2))
+    errors = (
+        {}
+        if code
+        else {shapes[at]: at for at in reversed(range(len(parts))) if ERROR.search(parts[at])}
+    )
+    odd = () if code else _odd_lines(shapes, times)
+    for places in (sorted(errors.values()), _matches(parts, terms, sieve.taken), odd):
+        sieve.take_around(places, quarter)
+    sieve.take_ends(room, skipped=dull)
+    sieve.take_ends(room)
+    return sieve.as_text(gaps)
 
 
 def shorten_arguments(text: str, counts: Sequence[int], room: Size) -> str:
@@ -79,95 +73,141 @@ def shorten_arguments(text: str, counts: Sequence[int], room: Size) -> str:
         value = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.MsgspecError, RecursionError):
         value = {"arguments": text}
-    density *= len(text.encode()) / json_bytes(
-        value
-    )  # it was counted with spaces, and is sized without
-    budget = min(int(room.tokens / max(density, 0.01)), room.guard_bytes)
-    return msgspec.json.encode(_shrink(value, budget, 0)).decode()
+    # It was counted with spaces, and is sized without.
+    density *= len(text.encode()) / json_bytes(value)
+    budget = min(int(room.tokens / density) if density else UNLIMITED, room.guard_bytes)
+    return msgspec.json.encode(_shrink(value, budget, POLICY.section)).decode()
 
 
-def _take(parts: Sequence[tuple[str, int]], room: Size) -> int:
-    """How many leading characters of these counted slices fit `room`."""
-    taken = 0
-    for part, count in parts:
-        size = _size_of_start(part, count, len(part))
-        if not size.within(room):
-            ends, left = range(1, len(part) + 1), room
-            return taken + bisect_right(
-                ends, False, key=lambda end: not _size_of_start(part, count, end).within(left)
-            )
-        taken, room = taken + len(part), room - size
-    return taken
+class _Sieve:
+    """The lines of a text that have been taken so far, and the room that is left."""
+
+    def __init__(
+        self, text: str, counts: Sequence[int], spans: Sequence[Span], room: Size, gap: Size
+    ) -> None:
+        self._text, self._counts, self._spans = text, counts, spans
+        self._left, self._gap = (float(room.tokens), float(room.guard_bytes)), gap
+        self._bulk = cache(lambda at: bulk(text[at * SLICE : (at + 1) * SLICE]))
+        self.taken: set[int] = set()
+
+    def take_ends(self, budget: Size, skipped: Set[int] = frozenset()) -> None:
+        """From both ends in turn. An end stops at a line that does not fit, unless that is base64."""
+        floor, count = self._floor(budget), len(self._spans)
+        ends = [iter(range(count)), reversed(range(count))]
+        while ends:
+            end = ends.pop(0)
+            at = next((at for at in end if at not in self.taken and at not in skipped), None)
+            if at is None:
+                continue
+            start, stop = self._spans[at]
+            if (
+                self._take(at, floor)
+                or " " not in self._text[start : min(stop, start + POLICY.line)]
+                and stop - start > POLICY.line
+            ):
+                ends.append(end)
+
+    def take_around(self, places: Iterable[int], budget: Size) -> None:
+        floor = self._floor(budget)
+        for place in places:
+            if not self._take(place, floor):
+                return
+            for at in (place + 1, place - 1, place + 2, place - 2):
+                if 0 <= at < len(self._spans) and self._neighbours(at):
+                    self._take(at, floor)
+
+    def as_text(self, gaps: Sequence[tuple[str, Size]]) -> tuple[str, int]:
+        shown, tokens, done, (marker, size) = [], 0.0, 0, gaps[0]
+        last = len(self._text)
+        for start, end in [*joined(self._spans[at] for at in sorted(self.taken)), (last, last)]:
+            if start > done:
+                shown.append(marker)
+                tokens += size.tokens
+                marker, size = gaps[1]
+            shown.append(self._text[start:end].strip("\n"))
+            tokens += self._tokens_in(start, end)
+            done = end
+        return "\n".join(filter(None, shown)), math.ceil(tokens)
+
+    def _floor(self, budget: Size) -> tuple[float, float]:
+        return max(self._left[0] - budget.tokens, 0), max(self._left[1] - budget.guard_bytes, 0)
+
+    def _take(self, at: int, floor: tuple[float, float]) -> bool:
+        if at in self.taken:
+            return True
+        start, end = self._spans[at]
+        gaps = 1 - self._neighbours(
+            at
+        )  # a line on its own makes a gap, and one between two closes it
+        tokens = self._left[0] - self._tokens_in(start, end) - gaps * self._gap.tokens
+        if tokens < floor[0]:
+            return False
+        length = (
+            self._left[1] - json_bytes(self._text[start:end]) + 2 - gaps * self._gap.guard_bytes
+        )
+        if length >= floor[1]:
+            self._left = tokens, length
+            self.taken.add(at)
+        return at in self.taken
+
+    def _neighbours(self, at: int) -> int:
+        """How many of its two sides touch a taken line or an end of the text."""
+        start, end = self._spans[at]
+        before = start == 0 or (at - 1 in self.taken and self._spans[at - 1][1] == start)
+        after = end == len(self._text) or (at + 1 in self.taken and self._spans[at + 1][0] == end)
+        return before + after
+
+    def _tokens_in(self, start: int, end: int) -> float:
+        """Each slice's count is shared among its parts."""
+        tokens = 0.0
+        for at in range(start // SLICE, -(-end // SLICE)):
+            first, last = max(start, at * SLICE), min(end, (at + 1) * SLICE)
+            share = 1 if last - first == SLICE else bulk(self._text[first:last]) / self._bulk(at)
+            tokens += self._counts[at] * share
+        return tokens
 
 
-def _size_of(parts: Sequence[tuple[str, int]], length: int) -> Size:
-    """The size of that many leading characters."""
-    size = Size()
-    for part, count in parts:
-        if length <= 0:
-            break
-        size += _size_of_start(part, count, length)
-        length -= len(part)
-    return size
+def _matches(parts: Sequence[str], terms: Set[str], taken: Set[int]) -> list[int]:
+    """The lines that have most of the request's rare words, best first."""
+    lowered, scores = [part.lower() for part in parts], Counter[int]()
+    for term in sorted(terms):
+        found = [at for at, part in enumerate(lowered) if term in part]
+        if len(found) <= max(len(parts) * POLICY.common, 2):
+            scores.update({at: len(parts) // len(found) for at in found if at not in taken})
+    best = max(scores.values(), default=0)
+    return [at for at, score in scores.most_common() if score >= best * POLICY.near_best]
 
 
-def _size_of_start(part: str, count: int, length: int) -> Size:
-    """Where in a slice its tokens lie is unknown, so a part of one gets more than its share."""
-    start = part[:length]
-    share = math.ceil(count * _UNEVEN * bulk(start) / bulk(part))
-    return Size(min(count, share, len(start.encode())), json_bytes(start) - 2)
-
-
-def _unbreakable(text: str, at: int) -> tuple[int, int]:
-    """The base64 string or composed character that a cut at `at` would split, or `at` twice."""
-    start, end = at - _run_length(text[:at][::-1], 0), at + _run_length(text, at)
-    if start < at < end and end - start >= _SHORTEST_BASE64:
-        labelled = text.endswith("base64,", 0, start)
-        if labelled or all(kind.search(text, start, end) for kind in _BASE64_MIX):
-            return start, end
-    start = end = at
-    while _continues(text, start):
-        start -= 1
-    while _continues(text, end):
-        end += 1
-    return start, end
-
-
-def _run_length(text: str, at: int) -> int:
-    run = _BASE64_RUN.match(text, at)
-    return run.end() - at if run else 0
-
-
-def _continues(text: str, at: int) -> bool:
-    """Whether the character at `at` belongs to the one before, as accents and joined emoji do."""
-    if not 0 < at < len(text):
-        return False
-    return _JOINER in text[at - 1 : at + 1] or unicodedata.category(text[at]) in (
-        "Mn",
-        "Mc",
-        "Me",
-        "Sk",
-    )
+def _odd_lines(shapes: Sequence[str], times: Counter[str]) -> Iterator[int]:
+    """Lines in words that the text hardly has, where nearly all lines are in its usual words."""
+    words = {shape: set(_WORD.findall(shape)) for shape in times}
+    spread = Counter(chain.from_iterable(words[shape] for shape in shapes))
+    rare = {shape: sum(spread[word] <= 2 for word in words[shape]) for shape in times}
+    ranked = sorted(range(len(shapes)), key=lambda at: -rare[shapes[at]])
+    usual = rare[shapes[ranked[len(ranked) // POLICY.few]]] if ranked else 0
+    return (at for at in ranked if rare[shapes[at]] > 2 * usual)
 
 
 def _shrink(value: Any, budget: int, depth: int) -> Any:
     if json_bytes(value) <= budget or not isinstance(value, str | list | dict):
         return value
-    if depth > _DEEPEST_VALUE:
-        return SHORTENED
     if isinstance(value, str):
-        room = Size(UNLIMITED, max(budget - json_bytes(SHORTENED), 0))
-        return shorten_text(value, [0 for _ in slices(value)], room)[0]
+        gap = markers.MISSING, Size(0, json_bytes(markers.MISSING) + 2)
+        return shorten_text(value, [0 for _ in slices(value)], Size(UNLIMITED, budget), [gap, gap])[
+            0
+        ]
+    if depth == 0:
+        return markers.MISSING
     members: list[tuple[Any, Any]] = list(
         value.items() if isinstance(value, dict) else enumerate(value)
     )
-    if len(members) > (most := max(budget // _SMALLEST_VALUE, 4)):
-        members = [*members[: most // 2], ("...", SHORTENED), *members[-(most // 2) :]]
+    if len(members) > 2 * (half := max(budget // POLICY.line, 2)):
+        members = [*members[:half], ("...", markers.MISSING), *members[-half:]]
     # Smallest first, so that what a small member does not use goes to the larger ones.
     order = sorted(range(len(members)), key=lambda index: json_bytes(members[index][1]))
     for left, index in zip(range(len(order), 0, -1), order, strict=True):
         key, member = members[index]
-        frame = json_bytes(key) + 4
-        members[index] = key, _shrink(member, budget // left - frame, depth + 1)
+        frame = json_bytes([key])
+        members[index] = key, _shrink(member, budget // left - frame, depth - 1)
         budget -= frame + json_bytes(members[index][1])
     return dict(members) if isinstance(value, dict) else [member for _, member in members]

@@ -63,8 +63,9 @@ class Costs(Struct, frozen=True):
     counts: Mapping[str, Sequence[int]]  # text -> the tokens in each of its slices
     image: int  # tokens for one image
 
-    def of_marker(self, text: str) -> int:
-        return sum(self.counts[text])
+    def of_marker(self, text: str) -> Size:
+        """With the line break after it."""
+        return Size(sum(self.counts[text]) + 1, json_bytes(text))
 
     def of_piece(self, piece: Piece, old: bool) -> Size:
         if piece.kind is Kind.MEDIA:
@@ -94,13 +95,8 @@ class Costs(Struct, frozen=True):
 
     def of_fixed(self, conversation: Conversation) -> Size:
         """The tools, and every system message before the first reply."""
-        size = self.of_preamble(conversation)
-        for message in conversation.messages:
-            if message.role is Role.ASSISTANT:
-                break
-            if message.role is Role.SYSTEM:
-                size += self.of_message(message, old=False)
-        return size
+        sizes = (self.of_message(message, old=False) for message in conversation.fixed())
+        return sum(sizes, self.of_preamble(conversation))
 
     def of_conversation(self, conversation: Conversation) -> Size:
         size, old = self.of_preamble(conversation), False

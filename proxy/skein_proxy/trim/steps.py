@@ -3,29 +3,33 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from skein_proxy.trim import markers
+from skein_proxy.trim.actions import Act, Action, Arguments, action_of, written_call
 from skein_proxy.trim.conversation import Kind, Message, Place, Role
-from skein_proxy.trim.size import Costs, Size, bulk, json_bytes, slices
+from skein_proxy.trim.names import paths_in
+from skein_proxy.trim.outcomes import Outcome, outcome_of, relayed_in
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.size import SLICE, Costs, Size, bulk, json_bytes, slices
 
-SHORT = 600  # characters, at most
-LONG = 1000  # characters, more than
+if TYPE_CHECKING:
+    from skein_proxy.trim.journal import Entry
 
 _PATIENCE = 2  # further assistant turns that a step takes in while a call waits for its result
-# Only whole texts are counted, so a part's tokens are a guess. It errs on the high side, because a
-# prompt that proves too large is planned again and loses its cache.
-_MARGIN = 1.02
 
 # An agent without tool calls ends its reply with an action, and answers it with marked-up output.
 _ACTION = re.compile(r"(```|</[\w-]+>|\})\s*$")
 _OUTPUT = re.compile(r"\s*(<[\w-]+>|\[[^\n]*\] Result|\{\s*\"|(observation|output|result):)", re.I)
 _TYPED = re.compile(r"\s*(output|result):", re.I)  # how people begin a short message too
+TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)
 _QUOTES_USER = re.compile(r"<(feedback|answer|user_message)>")
 
 
@@ -47,13 +51,17 @@ class Item:
     size: Size
     old_size: Size  # once a user message follows, after which templates may hide reasoning
     call: str | None = None
+    is_error: bool = False  # by the API's own flag
+    turn: int = 0  # its turn's number
     earlier: "Item | None" = None  # the result that this one, a short note, may point at
 
     @cached_property
     def density(self) -> float:
-        return _MARGIN * sum(self.counts) / max(bulk(self.text), 1)
+        sample = self.counts[: POLICY.most_read // SLICE]
+        return sum(sample) / max(bulk(self.text[: len(sample) * SLICE]), 1)
 
     def tokens_in(self, part: str) -> int:
+        """Only whole slices are counted, so this is an estimate."""
         return math.ceil(bulk(part) * self.density)
 
     def with_earlier(self) -> "Item":
@@ -73,18 +81,55 @@ class Call:
     name: str  # empty for an action that is written in the reply's text
     given: Item | None  # its arguments
     results: list[Item] = field(default_factory=list)
-    line: tuple[str, int] | None = None  # its line in the record and that line's tokens, once made
+    turn: int = 0  # its turn's number
+    number: int = 0  # its place among all calls
 
-    def arguments(self) -> list[tuple[str, Any]]:
-        """Every plain value in the arguments, with the key that it stands under."""
+    @cached_property
+    def action(self) -> Action:
+        return action_of(*self.parsed())
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.action, self.result, any(item.is_error for item in self.results))
+
+    @cached_property
+    def relayed(self) -> str:
+        """The end of its result, if that seems to be the user's words."""
+        return relayed_in(self.action, self.result)
+
+    @cached_property
+    def signature(self) -> int:
+        """What two calls share if they do the same. Their arguments may be in another order."""
+        name, arguments = self.parsed()
+        meant = (pair for pair in arguments if pair[0] != "description")
+        return hash((name, repr(sorted(meant, key=itemgetter(0)))))
+
+    @cached_property
+    def files_shown(self) -> Sequence[str]:
+        """The files whose text it may hold: its own, or those that a search or a diff names."""
+        own = paths_in(" ".join(self.action.files))
+        if self.action.act is not Act.READ or own:
+            return self.action.files
+        return list(dict.fromkeys([*self.action.files, *paths_in(self.result[: POLICY.most_read])]))
+
+    @property
+    def main_result(self) -> Item | None:
+        return max(self.results, key=lambda item: len(item.text), default=None)
+
+    @property
+    def result(self) -> str:
+        return "\n".join(item.text for item in self.results)
+
+    def parsed(self) -> tuple[str, Arguments]:
+        """Its name, and every plain value in its arguments."""
         if self.given is None:
-            return []
+            return self.name, []
+        if self.given.kind is Kind.TEXT:
+            return written_call(self.given.text)[1:]
         if self.given.kind is Kind.ARGUMENTS:
-            try:
-                return list(_leaves("", msgspec.json.decode(self.given.text)))
-            except (msgspec.MsgspecError, RecursionError):
-                pass
-        return [("", self.given.text)]
+            with suppress(msgspec.MsgspecError, RecursionError):
+                return self.name, list(_leaves("", msgspec.json.decode(self.given.text)))
+        return self.name, [("", self.given.text)]
 
 
 @dataclass(eq=False, slots=True)
@@ -96,12 +141,47 @@ class Turn:
     calls: Sequence[Call] = ()
     by_user: bool = False
     number: int = 0  # its place in the history
+    calls_before: int = 0  # how many calls the earlier turns made
+    stretch: int = 0  # the number of the first turn in its unbroken run of work
     lead: "Turn | None" = None  # the turn that must stand before it for roles to alternate
+    entries: "list[Entry] | None" = None  # for the journal, once they are made
 
     def is_call(self, item: Item) -> bool:
         """Where the action is written in the reply's text, that text is the call."""
         is_action = bool(self.calls) and self.calls[0].given is item
         return is_action or item.kind in (Kind.ARGUMENTS, Kind.INPUT)
+
+    def is_always_whole(self, item: Item) -> bool:
+        """Wherever the turn stands, its calls are whole, and so are the user's short texts."""
+        is_words = item.kind is Kind.TEXT and self.voice is Voice.REQUEST
+        return (
+            self.is_call(item)
+            or item.kind is Kind.NAME
+            or (is_words and len(item.text) <= POLICY.short)
+        )
+
+    def is_the_models(self, item: Item) -> bool:
+        return item.kind is Kind.TEXT and self.voice in (Voice.REPLY, Voice.WORK)
+
+    def call_of(self, result: Item) -> Call | None:
+        is_result = result.kind is Kind.RESULT
+        return next((call for call in self.calls if is_result and result in call.results), None)
+
+    def own_words(self) -> list[Item]:
+        """Its texts, without the reminders that agents put beside the user's."""
+        texts = [item for item in self.items if item.kind is Kind.TEXT]
+        return [item for item in texts if not TAGGED.fullmatch(item.text)] or texts
+
+    @property
+    def is_short_request(self) -> bool:
+        """Whether it is the user's, and has a short text or an image."""
+        return self.voice is Voice.REQUEST and any(
+            len(item.text) <= POLICY.short for item in self.items
+        )
+
+    @property
+    def results(self) -> list[Item]:
+        return [item for call in self.calls for item in call.results]
 
     @property
     def text(self) -> str:
@@ -191,11 +271,12 @@ def _is_output(reply: Message, answer: Message) -> bool:
     """Whether a user message is really a result. In doubt, it is the user's own words."""
     if answer.role is not Role.USER or not (reply.pieces and answer.pieces):
         return False
-    text = "\n".join(piece.text[:SHORT] for piece in answer.pieces)
-    if _QUOTES_USER.search(text) or (len(text) < SHORT and _TYPED.match(text)):
+    text = "\n".join(piece.text[: POLICY.short] for piece in answer.pieces)
+    if _QUOTES_USER.search(text) or (len(text) < POLICY.short and _TYPED.match(text)):
         return False
     return bool(
-        _OUTPUT.match(answer.pieces[0].text) and _ACTION.search(reply.pieces[-1].text[-80:])
+        _OUTPUT.match(answer.pieces[0].text)
+        and _ACTION.search(reply.pieces[-1].text[-POLICY.line :])
     )
 
 
@@ -206,8 +287,9 @@ def _items(message: Message, index: int, costs: Costs) -> list[Item]:
         may_hide = piece.kind is Kind.REASONING or piece.kind is Kind.THINK
         old_size = costs.of_piece(piece, old=True) if may_hide else size
         counts = costs.counts[piece.text]
+        place, is_error = (index, number), piece.call in message.errors
         items.append(
-            Item((index, number), piece.kind, piece.text, counts, size, old_size, piece.call)
+            Item(place, piece.kind, piece.text, counts, size, old_size, piece.call, is_error)
         )
     return items
 

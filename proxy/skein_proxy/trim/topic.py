@@ -14,12 +14,11 @@ from itertools import chain
 from msgspec import Struct
 
 from skein_proxy.trim.names import files_in
-from skein_proxy.trim.steps import SHORT, Turn, Voice
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.steps import Turn, Voice
 
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
 _FOLDERS = re.compile(r"(?<!\S)\S*/")  # every path has the same ones
-_READ = 4000  # characters of a text that give its words
-_OFTEN = 1.5  # turns, past which a word counts for no more
 
 
 class Section(Struct, frozen=True, gc=False, eq=False):
@@ -39,20 +38,21 @@ class Topic:
         most = math.log(len(sections) + 1)
         self._rarities = {word: most - math.log(count + 1) for word, count in spread.items()}
         self._weights = dict.fromkeys(spread, 0.0) | {
-            word: min(count, _OFTEN) * self._rarities.get(word, most)
-            for word, count in talk.items()
+            word: min(count, 2) * self._rarities.get(word, most) for word, count in talk.items()
         }
 
     def in_text(self, section: Section) -> float:
         """About the mean weight of its words. The sum is spread wider, so that a few say little."""
-        return sum(map(self._weights.__getitem__, section.words)) / (len(section.words) + 5)
+        return sum(map(self._weights.__getitem__, section.words)) / (
+            len(section.words) + POLICY.few
+        )
 
     def in_file_name(self, section: Section) -> float:
-        shares = (
-            sum(self._weights.get(word, 0) for word in words) / (len(words) + 0.5)
-            for words in section.files
-        )
-        return max(shares, default=0)
+        return max(map(self.in_words, section.files), default=0)
+
+    def in_words(self, words: Sequence[str]) -> float:
+        """For the words of one name."""
+        return sum(self._weights.get(word, 0) for word in words) / (len(words) + 1 / 2)
 
     def rarity(self, section: Section) -> float:
         """Low where a section is in the project's everyday words."""
@@ -61,8 +61,8 @@ class Topic:
 
 def talk_of(turn: Turn, arguments: Iterable[str]) -> set[str]:
     """What a turn adds to the topic."""
-    said = "" if turn.voice is Voice.NOTE else turn.text[-_READ:]
-    short = (text for text in arguments if len(text) <= SHORT and "\n" not in text)
+    said = "" if turn.voice is Voice.NOTE else turn.text[-POLICY.long * POLICY.quoted :]
+    short = (text for text in arguments if len(text) <= POLICY.short and "\n" not in text)
     given = _FOLDERS.sub("", " ".join(short))
     return {*words_in(given), *words_in(said), *files_in(f"{given} {said}")}
 
@@ -76,4 +76,4 @@ def words_of_file(name: str) -> tuple[str, ...]:
 
 def words_in(text: str) -> tuple[str, ...]:
     """In a fixed order, so that sums over them come out the same in every process."""
-    return tuple(dict.fromkeys(word.lower().rstrip("s") for word in _WORD.findall(text, 0, _READ)))
+    return tuple(dict.fromkeys(word.lower().rstrip("s") for word in _WORD.findall(text)))

@@ -1,0 +1,121 @@
+"""What a tool call does, as far as its name and arguments tell: which files it reads or changes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import Any
+
+from msgspec import Struct
+
+from skein_proxy.trim.changes import Change, changes_by_command, changes_in_patch
+from skein_proxy.trim.names import paths_in, short_paths
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.text import clipped
+
+Arguments = Sequence[tuple[str, Any]]  # each plain value, with the key that it stands under
+
+
+class Act(Enum):
+    READ = auto()  # it only looks, so it can be made again
+    EDIT = auto()
+    COMMAND = auto()
+    DELEGATE = auto()  # to a sub-agent, whose report is the result
+    ASK = auto()  # the result is what the user said
+    OTHER = auto()
+
+
+class Action(Struct, frozen=True, gc=False):
+    act: Act
+    label: str  # the tool and its main arguments, on one line
+    files: Sequence[str]  # the paths that it is about
+    changes: Sequence[Change]
+    is_shell: bool
+
+
+# Words in a tool's name. The first row that has one decides.
+_NAMES = {
+    Act.ASK: {"ask", "question", "completion", "complete", "finish", "submit", "respond"},
+    Act.OTHER: {"todo", "todos", "todowrite", "todoread", "plan", "skill", "tool"},
+    Act.COMMAND: {"bash", "shell", "exec", "execute", "run", "terminal", "stdin", "output"},
+    Act.EDIT: {"edit", "editor", "write", "patch", "replace", "insert", "delete"},
+    Act.READ: {"read", "view", "grep", "glob", "search", "find", "ls", "list", "fetch", "cat"},
+}
+_NAME_PART = re.compile(r"[A-Z]?[a-z]+")
+# Keys of arguments.
+_PATH = re.compile(r"(?:\w*path|file|filename|target_file)s?", re.IGNORECASE)
+_COMMAND = re.compile(r"commands?|cmd|script", re.IGNORECASE)
+_OLD = re.compile(r"old|search|find", re.IGNORECASE)
+_NEW = re.compile(r"new|replace|insert|code_edit", re.IGNORECASE)
+_WHOLE = re.compile(r"contents?|(?:file_)?text", re.IGNORECASE)
+_ASIDE = re.compile(r"workdir|cwd|timeout.*|yield.*|max_.*|output_mode|activeForm")
+
+_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ *(?:&&|;) *")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|\d?>&\d|2> ?/dev/null")
+_NEXT_COMMAND = re.compile(r"&&|\|\|?|[;\n]")
+_VIEWER = re.compile(
+    r"\s*(?:(?:cat|sed|head|tail|nl|rg|grep|ls|find|wc|cd|pwd|echo|sort|tree"
+    r"|git (?:diff|show|log|grep|blame))\b[^>]*)?"
+)
+# An agent without tool calls ends its reply with a block of shell commands, or with an element.
+_WRITTEN_ACTION = re.compile(
+    r"```\w*\n(?P<command>(?:(?!```).)*)```\s*$|<(?P<name>[\w-]+)>(?P<inside>.*)</(?P=name)>\s*$",
+    re.DOTALL,
+)
+_ELEMENT = re.compile(r"<([\w-]+)>(.*?)</\1>", re.DOTALL)
+
+
+def written_call(reply: str) -> tuple[int, str, Arguments]:
+    """Where the action at the end of a reply starts, and its name and arguments."""
+    found = _WRITTEN_ACTION.search(reply, max(len(reply) - POLICY.most_read // POLICY.few, 0))
+    if found is None:
+        return len(reply), "", [("", reply[-POLICY.line :])]
+    if found["name"]:
+        return found.start(), found["name"], _ELEMENT.findall(found["inside"])
+    return found.start(), "", [("command", found["command"].strip())]
+
+
+def action_of(name: str, arguments: Arguments) -> Action:
+    texts = [(key, value) for key, value in arguments if isinstance(value, str)]
+    words = {word.lower() for word in _NAME_PART.findall(name)}
+    act = next((act for act, names in _NAMES.items() if names & words), Act.OTHER)
+    paths = [text for text in _under(_PATH, texts) if text and "\n" not in text]
+    command = "" if paths else _CHANGE_OF_FOLDER.sub("", " ".join(_under(_COMMAND, texts)))
+    changes = list(_changes(act, paths, command, texts))
+    if command:
+        steps = _NEXT_COMMAND.split(_QUOTED.sub("", command[: POLICY.long]))
+        only_looks = not changes and all(map(_VIEWER.fullmatch, steps))
+        act, shown = Act.READ if only_looks else Act.COMMAND, [command]
+    elif changes:
+        act, shown = Act.EDIT, list(dict.fromkeys(change.path for change in changes))
+    else:
+        act = Act.READ if ("command", "view") in texts else act
+        act = Act.DELEGATE if words & {"task", "agent"} and "prompt" in dict(texts) else act
+        given = [pair for pair in arguments if pair[1] and not _ASIDE.fullmatch(pair[0])]
+        shown = [value if isinstance(value, str) else f"{key}={value}" for key, value in given]
+    files = [change.path for change in changes] or paths or paths_in(command[: POLICY.long])
+    label = clipped(short_paths(" ".join([name, *shown])[: POLICY.long]))
+    return Action(act, label, list(dict.fromkeys(files)), changes, bool(command))
+
+
+def is_replaced_text(key: str) -> bool:
+    """Whether an argument with this key is the text that an edit removes."""
+    return bool(_OLD.match(key))
+
+
+def _changes(act: Act, paths: Sequence[str], command: str, texts: Arguments) -> Iterator[Change]:
+    old, new = ("\n".join(text for key, text in texts if keys.match(key)) for keys in (_OLD, _NEW))
+    whole = _under(_WHOLE, texts)
+    if paths and ((old and new) or (act is Act.EDIT and (old or new))):
+        yield Change(paths[0], old, new or "".join(whole))
+    elif paths and whole and act in (Act.EDIT, Act.OTHER):
+        yield Change(paths[0], None, whole[0])
+    elif act not in (Act.READ, Act.ASK) and ("command", "view") not in texts:
+        path = paths[0] if paths else ""
+        patched = [each for _, text in texts for each in changes_in_patch(text, path)]
+        yield from patched or changes_by_command(command)
+        if act is Act.EDIT and paths and not patched:
+            yield Change(path, "", "")
+
+
+def _under(keys: re.Pattern[str], texts: Arguments) -> list[str]:
+    return [text for key, text in texts if keys.fullmatch(key)]

@@ -1,0 +1,90 @@
+"""Changes to files, and which lines of an earlier text they make untrue."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from skein_proxy.trim.names import paths_in
+
+_PATCH_FILE = re.compile(
+    r"^(?:\*\*\* (Add|Update|Delete) File: |--- .*\n\+\+\+ (?:b/)?)(.+)\n?", re.MULTILINE
+)
+_SEARCH_AND_REPLACE = re.compile(r"SEARCH\n(.*?)\n=+\n(.*?)\n?[>+]+ REPLACE", re.DOTALL)
+_HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.*)\n((?s:.*?))\n\1\b")
+_REDIRECT = re.compile(r"(?:(?<![\d=>-])(>>?)|\btee( -a)?) *['\"]?([\w./~@-]+\.\w+)")
+_IN_PLACE = re.compile(r"\b(?:sed|perl) (?:-\w+ )*-\w?i\b(?:'[^']*'|\"[^\"]*\"|[^;&|\n])*")
+_SUBSTITUTION = re.compile(r"\bs([/|#])\^?(.+?)\$?\1(.*?)\1")
+_QUOTED = re.compile(r"'[^']* [^']*'|\"[^\"]* [^\"]*\"")
+_SCRIPT_WRITES = re.compile(r"write_text\(|writeFile|open\([^)]*['\"]w['\"]")
+_LINE_NUMBER = re.compile(r"\s*\d+(?:[\t\u2192]|:| \|)")
+_WORD = re.compile(r"\w")
+
+
+class Change(Struct, frozen=True, gc=False):
+    """`old` is None where the whole file is written. Both are empty where we cannot tell."""
+
+    path: str
+    old: str | None
+    new: str
+
+    def added(self) -> list[str]:
+        old = set((self.old or "").splitlines())
+        return [line for line in self.new.splitlines() if line.strip() and line not in old]
+
+
+def changes_in_patch(text: str, path: str) -> Iterator[Change]:
+    """In a unified diff, in Codex's patch format, or in SEARCH and REPLACE blocks for `path`."""
+    if "\n" not in text:
+        return
+    yield from (Change(path, old, new) for old, new in _SEARCH_AND_REPLACE.findall(text) if path)
+    parts = iter(_PATCH_FILE.split(text)[1:])
+    for verb, file, hunks in zip(parts, parts, parts, strict=True):
+        old, new = (
+            "\n".join(line[1:] for line in hunks.splitlines() if line.startswith((sign, " ")))
+            for sign in "-+"
+        )
+        yield Change(file.strip(), None if verb in ("Add", "Delete") else old, new)
+
+
+def changes_by_command(command: str) -> Iterator[Change]:
+    """By an editor in place, a redirection, or a script that writes and names only one file."""
+    document = _HERE_DOCUMENT.search(command)
+    shell = _HERE_DOCUMENT.sub(r"\2", command)
+    for edit in _IN_PLACE.findall(shell):
+        found = _SUBSTITUTION.search(edit)
+        old, new = (found[2].replace("\\", ""), found.groups()[-1]) if found else ("", "")
+        for path in paths_in(_QUOTED.sub("", _SUBSTITUTION.sub("", edit))):
+            yield Change(path, old, new)
+    for arrow, appends, path in _REDIRECT.findall(_QUOTED.sub("", shell)):
+        body = document.groups()[-1] if document else ""
+        yield Change(path, "" if appends or arrow == ">>" else None, body)
+    if _SCRIPT_WRITES.search(command) and len(named := set(paths_in(command))) == 1:
+        yield Change(named.pop(), "", "")
+
+
+def replaced_lines(lines: Sequence[str], changes: Iterable[Change]) -> set[int]:
+    """Which of these lines, from a file as it once was, the changes removed or rewrote."""
+    text, found = "\n".join(lines), set[int]()
+    for change in changes:
+        if change.old is None:
+            bare = (_LINE_NUMBER.sub("", line, count=1).strip() for line in lines)
+            found.update(at for at, line in enumerate(bare) if line not in change.new)
+            continue
+        old, new = (
+            {line.strip() for line in each.splitlines()} for each in (change.old, change.new)
+        )
+        for gone in old - new:
+            if gone in text and _WORD.search(gone):
+                places = [at for at, line in enumerate(lines) if gone in line]
+                # A line that the file has many times is told by its neighbours in the old text.
+                others = old - {gone, ""}
+                beside = [
+                    at for at in places if any(_is_beside(lines, at, each) for each in others)
+                ]
+                found.update(beside or places)
+    return found
+
+
+def _is_beside(lines: Sequence[str], at: int, other: str) -> bool:
+    return any(line.rstrip().endswith(other) for line in lines[max(at - 1, 0) : at + 2])

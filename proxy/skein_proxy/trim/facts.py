@@ -1,0 +1,249 @@
+"""Small indexes over the history: the task, the long texts, each file's changes, and so on."""
+
+import copy
+import re
+from bisect import bisect_right
+from collections.abc import Container, Sequence
+from operator import attrgetter
+
+from skein_proxy.trim.actions import Act
+from skein_proxy.trim.changes import Change, replaced_lines
+from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.names import base_name, files_in, same_file
+from skein_proxy.trim.outcomes import handle_in, has_exit_code, points_back
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.size import Size
+from skein_proxy.trim.steps import TAGGED, Call, Item, Turn, Voice
+
+_DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_LOADS = re.compile(r"skill|tool.?search", re.IGNORECASE)  # each of its calls brings another thing
+_CAPTION = re.compile(r"^$|\btool\b|\bresult", re.IGNORECASE)  # of an image that a tool returned
+
+
+class Facts:
+    """Only grows, and never changes a turn once it has taken it in."""
+
+    def __init__(self, room: Size) -> None:
+        self.room = room
+        # For bounds that need not be exact. A guard takes about three bytes for a token.
+        self.room_in_tokens = min(room.tokens, room.guard_bytes // 3)
+        self.turns: list[Turn] = []
+        self.newest: Sequence[Turn] = ()  # the newest step's
+        self.requests: list[Turn] = []
+        self.short_requests: list[Turn] = []  # with a short text, or a user's image
+        self.latest: list[Turn] = []  # the latest request, and the latest interruption since
+        self.unanswered: Turn | None = None  # a reply that no user message has followed yet
+        self.summary: Turn | None = None  # a plain first reply, where agents put their summary
+        self.notes: dict[str, Turn] = {}  # by their text without its numbers, oldest first
+        self.relayed: dict[str, Call] = {}  # the user's words in results, likewise
+        self.documents: dict[str, Call] = {}  # the newest read of each file that the user named
+        self.steering: dict[str, Call] = {}  # the newest small call of each unusual tool
+        self.jobs: dict[str, Call] = {}  # the call that started each running job, by its id
+        self.changed: dict[str, Call] = {}  # each changed file's newest change, oldest first
+        self.has_calls = False
+        self.calls = 0
+        self.last_by_user = -1  # the number of the turn with the latest user message
+        self.whole = Size()  # of the prompt with no cut
+        self._hidden = Size()  # how much of that the template will hide once the user speaks
+        self._long_texts: list[Item] = []  # the last few distinct ones, newest first
+        self._opening = 0  # how many requests came before the first reply
+        self._named: set[str] = set()  # files that the user's requests name
+        self._changes: dict[str, tuple[tuple[Call, Change], ...]] = {}  # by the file's base name
+        self._runs: dict[int, Call] = {}  # each distinct call's last full result
+
+    def fork(self) -> "Facts":
+        """A copy that can grow by itself."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, list | dict | set):
+                setattr(twin, name, value.copy())
+        return twin
+
+    def add(self, step: Sequence[Turn]) -> None:
+        for turn in step:
+            turn.number, turn.calls_before = len(self.turns), self.calls
+            goes_on = self.turns and self.turns[-1].voice in (Voice.WORK, Voice.NOTE)
+            turn.stretch = self.turns[-1].stretch if goes_on else turn.number
+            self.last_by_user = turn.number if turn.by_user else self.last_by_user
+            if turn.voice is Voice.REQUEST:
+                self._find_lead(turn)
+            if turn.voice is Voice.REQUEST:
+                self._add_request(turn)
+            elif turn.voice is Voice.NOTE:
+                self.notes.pop(wording := _NUMBER.sub("0", turn.text), None)
+                self.notes[wording] = turn
+            elif turn.voice is Voice.REPLY:
+                is_first = turn.number == self._opening and len(turn.text) > POLICY.passage
+                self.summary, self.unanswered = turn if is_first else self.summary, turn
+            for call in turn.calls:
+                self._add_call(turn, call)
+            self._add_items(turn)
+            self.turns.append(turn)
+        # A step may have any number of user or system messages.
+        self.newest = [*step[:1], *step[1:][-POLICY.few :]]
+
+    def task(self) -> list[Turn]:
+        """Of an opening with many messages, the first two and the last two."""
+        count = max(self._opening, 1)
+        return self.requests[: min(count, 2)] + self.requests[max(count - 2, 2) : count]
+
+    def frame(self) -> list[Turn]:
+        """The task, the latest request and the newest step."""
+        return list(dict.fromkeys([*self.task(), *self.latest, *self.newest]))
+
+    def newest_long_texts(self) -> list[Item]:
+        """Those that still hold, newest first. A result that can never be whole costs one turn."""
+        task = self.task()
+        room = self.room - sum((item.size for turn in task for item in turn.items), Size())
+
+        def holds(item: Item) -> bool:
+            call = self.call_of(item)
+            if call is None or self.turns[item.turn] in self.newest:
+                return self.turns[item.turn] not in task
+            can_be_whole = (item.earlier or item).size.within(room * (1 + POLICY.slack))
+            return can_be_whole and not (self.is_overwritten(call) or self.is_outdated(call))
+
+        return list(filter(holds, self._long_texts))
+
+    def being_edited(self) -> list[Item]:
+        """The long reads of the file that was last changed, if that was lately, newest first."""
+        edit = next(reversed(self.changed.values()), None)
+        reads = (
+            self.newest_long_texts() if edit and len(self.turns) - edit.turn <= POLICY.few else []
+        )
+        return [
+            item
+            for item in reads
+            if (call := self.call_of(item)) and edit in dict(self.changes_after(call))
+        ]
+
+    def call_of(self, result: Item) -> Call | None:
+        return self.turns[result.turn].call_of(result)
+
+    def request_after(self, turn: Turn) -> Turn | None:
+        at = bisect_right(self.requests, turn.number, key=attrgetter("number"))
+        return self.requests[at] if at < len(self.requests) else None
+
+    def last_run(self, call: Call) -> Call:
+        """The newest time that this same call was made and gave a result of its own."""
+        return self._runs.get(call.signature, call)
+
+    def is_outdated(self, call: Call) -> bool:
+        """Whether the same call has given another result since, in a later turn."""
+        return self.last_run(call).turn > call.turn
+
+    def changes_after(self, call: Call) -> list[tuple[Call, Change]]:
+        """Later changes to the files that a call was about, or that a search found."""
+        return [
+            (edit, change)
+            for path in (call.files_shown if self._changes else ())
+            for edit, change in self._changes.get(base_name(path), ())
+            if edit.number > call.number and same_file(path, change.path)
+            # A whole new file says nothing about lines from other files.
+            if change.old is not None or path in call.action.files
+        ]
+
+    def is_overwritten(self, call: Call) -> bool:
+        return any(change.old is None for _, change in self.changes_after(call))
+
+    def untrue(
+        self, call: Call, item: Item, lines: Sequence[str], since: int = 0
+    ) -> Container[int]:
+        """Which of these lines from a call no longer hold, by the turns from `since` on."""
+        if item.kind is Kind.RESULT and self.is_outdated(call):
+            return range(len(lines))
+        changes = [change for edit, change in self.changes_after(call) if edit.turn >= since]
+        return replaced_lines(lines, changes) if changes else ()
+
+    def is_small(self, size: Size) -> bool:
+        return size.share_of(self.room) <= POLICY.small
+
+    def _find_lead(self, turn: Turn) -> None:
+        """Straight after work, tagged text and a tool's image are the agent's own notes."""
+        if self.unanswered:
+            turn.lead, self.unanswered = self.unanswered, None
+        elif self.turns and self.turns[-1].voice is Voice.WORK:
+            turn.lead = self.turns[-1]
+            has_image = any(item.kind is Kind.MEDIA for item in turn.items)
+            is_tagged = all(TAGGED.fullmatch(item.text) for item in turn.items)
+            if is_tagged or (has_image and _CAPTION.search(turn.text)):
+                turn.voice = Voice.NOTE
+
+    def _add_request(self, turn: Turn) -> None:
+        self._opening += turn.number == self._opening
+        self.requests.append(turn)
+        # Text that interrupts the work may be a skill, so the request before it stays too.
+        answers_reply = turn.lead is not None and turn.lead.voice is Voice.REPLY
+        follows_request = bool(self.latest) and self.latest[0] is self.turns[-1]
+        self.latest = [turn] if answers_reply or follows_request else [*self.latest[:1], turn]
+        self.short_requests += [turn] * turn.is_short_request
+        # A long request names many files in passing, so there only documents count.
+        is_short, named = len(turn.text) <= POLICY.short, files_in(turn.text[: POLICY.most_read])
+        self._named.update(name for name in named if is_short or name.endswith(_DOCUMENTS))
+
+    def _add_call(self, turn: Turn, call: Call) -> None:
+        call.turn, call.number = turn.number, self.calls
+        self.calls += 1
+        self.has_calls |= bool(call.name)
+        action, result = call.action, call.result
+        if call.results:
+            self._add_run(call)
+        if action.changes and not (action.act is Act.EDIT and call.outcome.failed):
+            self._add_changes(call)
+        if words := call.relayed:
+            self.relayed.setdefault(_NUMBER.sub("0", words) if words[0] == "<" else words, call)
+        if action.act is Act.READ:
+            for name in self._named.intersection(files_in(" ".join(action.files))):
+                # A call that gives far less than the last read did is a search or a glance.
+                if _size_of(call).tokens * 2 > _size_of(self.documents.get(name, call)).tokens:
+                    self.documents[name] = call
+        elif action.act is Act.COMMAND:
+            if has_exit_code(result):
+                for _, value in call.parsed()[1]:
+                    self.jobs.pop(str(value), None)
+            if handle := handle_in(result):
+                self.jobs.setdefault(handle, call)
+        elif action.act is not Act.EDIT and self.is_small(_size_of(call)):
+            self.steering[action.label if _LOADS.search(call.name) else call.name] = call
+
+    def _add_run(self, call: Call) -> None:
+        """Some agents answer a second read with a note, such as "unchanged, see above"."""
+        earlier = self.last_run(call)
+        if len(earlier.result) > 2 * len(call.result) and points_back(call.result):
+            call.results[0].earlier = earlier.main_result
+        else:
+            self._runs[call.signature] = call
+
+    def _add_changes(self, call: Call) -> None:
+        for change in call.action.changes:
+            name = base_name(change.path)
+            self._changes[name] = (*self._changes.get(name, ()), (call, change))
+            # A command that failed may have failed before it wrote.
+            if call.action.act is Act.EDIT or not call.outcome.failed:
+                self.changed.pop(change.path, None)
+                self.changed[change.path] = call
+
+    def _add_items(self, turn: Turn) -> None:
+        """Long texts are results and pastes, and any reply that takes most of the room."""
+        # Two turns that are parts of one message both have its bytes.
+        is_shared = self.turns and turn.messages[0] in self.turns[-1].messages
+        self.whole += Size(turn.frames.tokens) if is_shared else turn.frames
+        for item in turn.items:
+            item.turn, text = turn.number, (item.earlier or item).text
+            self.whole, self._hidden = (
+                self.whole + item.size,
+                self._hidden + item.size - item.old_size,
+            )
+            is_theirs = item.kind is Kind.RESULT or turn.voice is Voice.REQUEST
+            is_vast = turn.is_the_models(item) and item.size.share_of(self.room) > POLICY.spare
+            if len(text) > POLICY.long and (is_theirs or (is_vast and not turn.calls)):
+                others = [each for each in self._long_texts if (each.earlier or each).text != text]
+                self._long_texts = [item, *others[: POLICY.few]]
+        if turn.by_user:
+            self.whole, self._hidden = self.whole - self._hidden, Size()
+
+
+def _size_of(call: Call) -> Size:
+    sizes = ((item.earlier or item).size for item in call.results)
+    return sum(sizes, call.given.size if call.given else Size())

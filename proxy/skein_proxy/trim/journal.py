@@ -1,0 +1,172 @@
+"""What the journal can be made of: sentences, a line for each call, and quotations, best first."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.actions import Act, written_call
+from skein_proxy.trim.changes import replaced_lines
+from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.facts import Facts
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.size import Size, json_bytes
+from skein_proxy.trim.steps import Call, Item, Turn, Voice
+from skein_proxy.trim.text import CODE, Span, clipped, is_code, prose
+
+_HEADING = re.compile(r"\s*(?:#+ .*|\*\*.*\*\*|.*:)\s*")
+_LISTED = re.compile(r"\s*(?:[-*+]|\d+[.)]) |\s*```")
+# A name, a number, or a reason.
+_SPECIFIC = re.compile(
+    r"`|\d|[a-z][A-Z_]|\b(?:because|since|so|but|instead|cause|found|revert\w*)\b"
+)
+_NO_DIGITS = dict.fromkeys(b"0123456789")
+_PLAIN_WORDS = re.compile(r"[^\W\d_]+ [^\W\d_]+ [^\W\d_]+|[^\x00-\x7f]{2}|\?$")
+_DECLARES = re.compile(
+    r"\+\s*(?:(?:export|pub|public|async) )*(?:def|fn|func|function|class|type|interface|struct) "
+)
+
+
+class Form(Enum):
+    SENTENCE = auto()  # of a message or of a sub-agent's report; a short block of code is one too
+    RELAYED = auto()  # a sentence of the user's, inside a result
+    LINE = auto()  # a call, and how it ended
+    QUOTE = auto()  # lines of a result, or lines that an edit added
+
+
+class Entry(Struct, frozen=True, gc=False, eq=False):
+    form: Form
+    item: Item  # where its text is from
+    call: Call | None  # whose line it is, or stands under
+    text: str
+    size: Size
+    worth: float  # of each of its tokens
+    span: Span = (0, 0)  # of a sentence, in its item's text
+    heading: "Entry | None" = None  # without which it could be misread
+
+
+class Candidates(Struct, frozen=True):
+    """The entries that a cut chooses from. They take one room, however long the history is."""
+
+    turns: int = 0  # how many they were taken from
+    entries: Sequence[Entry] = ()  # best first
+
+    def with_turns(self, facts: Facts) -> "Candidates":
+        """With the new turns' entries, and without the quotations that those turns made untrue."""
+        turns = facts.turns[max(self.turns, len(facts.turns) - POLICY.furthest) :]
+        new = (each for turn in turns if turn.voice is not Voice.NOTE for each in entries_of(turn))
+        true = [each for each in (*self.entries, *new) if each.worth and self._holds(facts, each)]
+        # A sentence that is said again and again, with other numbers, tells less each time.
+        times = Counter(each.text.translate(_NO_DIGITS) for each in true if each.call is None)
+        best, tokens = list[Entry](), facts.room_in_tokens
+        for entry in sorted(
+            true,
+            key=lambda entry: (
+                -_worth_now(facts, entry) / math.sqrt(times[entry.text.translate(_NO_DIGITS)] or 1)
+            ),
+        ):
+            if entry.size.tokens <= tokens:
+                best.append(entry)
+                tokens -= entry.size.tokens
+        return Candidates(len(facts.turns), best)
+
+    def _holds(self, facts: Facts, entry: Entry) -> bool:
+        later = facts.changes_after(entry.call) if entry.call and entry.form is Form.QUOTE else ()
+        changes = [change for edit, change in later if edit.turn >= self.turns]
+        lines = (line.removeprefix("+ ") for line in entry.text.split("\n"))
+        return not (changes and replaced_lines(list(lines), changes))
+
+
+def entries_of(turn: Turn) -> Sequence[Entry]:
+    """In the order in which they are shown."""
+    if turn.entries is None:
+        worth = POLICY.said if turn.voice is Voice.WORK else 1
+        turn.entries = []
+        for item in (each for each in turn.items if each.kind is Kind.TEXT):
+            end = written_call(item.text)[0] if turn.is_call(item) else len(item.text)
+            turn.entries += _sentences(Form.SENTENCE, item, None, (0, end), worth)
+        turn.entries += [entry for call in turn.calls for entry in _of_call(call, turn.items[0])]
+    return turn.entries
+
+
+def closing_of(reply: Turn) -> list[Entry]:
+    """A reply's last sentences: the question that "yes" answers, or the "done" of a task."""
+    entries = [
+        each for each in entries_of(reply)[-POLICY.postings :] if each.size.tokens <= POLICY.line
+    ]
+    said = [entry for entry in entries if "```" not in entry.text] or entries
+    return [
+        each
+        for each in said
+        if each is said[-1] or 0 < said[-1].span[1] - each.span[0] <= POLICY.line
+    ]
+
+
+def ending_of(call: Call) -> str:
+    """How a call ended, in one line."""
+    return ", ".join(filter(None, [markers.FAILED * call.outcome.failed, call.outcome.headline]))
+
+
+def _worth_now(facts: Facts, entry: Entry) -> float:
+    is_outdated = entry.call and entry.form is not Form.RELAYED and facts.is_outdated(entry.call)
+    age = len(facts.turns) - entry.item.turn
+    return entry.worth * (POLICY.minor if is_outdated else 1) / (1 + age / POLICY.half_life)
+
+
+def _of_call(call: Call, first: Item) -> Iterator[Entry]:
+    """`first` is its turn's first item, for a call that has neither arguments nor a result."""
+    action, outcome, given = call.action, call.outcome, call.given or first
+    result = call.main_result or given
+    worth = POLICY.failure if outcome.failed else POLICY.minor if action.act is Act.READ else 1
+    line = f"{action.label}: {ending_of(call)}".removesuffix(": ")
+    yield Entry(Form.LINE, result, call, line, _size(given, line), worth)
+    if action.act is Act.DELEGATE and not (outcome.is_whole or outcome.failed):
+        yield from _sentences(Form.SENTENCE, result, call, (0, len(result.text)), 1)
+    elif text := "\n".join(outcome.details):
+        yield Entry(
+            Form.QUOTE, result, call, text, _size(result, text), max(worth, 1) * POLICY.quote
+        )
+    # A small edit is quoted whole, and a large one by what it declares.
+    for change in () if outcome.failed else action.changes:
+        added = ["+ " + line for line in change.added()]
+        declared = map(clipped, filter(_DECLARES.match, added))
+        for text in ["\n".join(added)] if 0 < sum(map(len, added)) <= POLICY.passage else declared:
+            yield Entry(Form.QUOTE, given, call, text, _size(given, text), POLICY.quote)
+    # A tagged block is often the agent's own boilerplate, so only `relayed_words` proposes it.
+    is_tagged = call.relayed != call.result.strip() if call.relayed else False
+    for item in call.results if call.relayed else ():
+        if (start := item.text.rfind(call.relayed) if is_tagged else 0) >= 0:
+            worth = 0 if is_tagged else POLICY.said
+            yield from _sentences(Form.RELAYED, item, call, (start, len(item.text)), worth)
+
+
+def _sentences(
+    form: Form, item: Item, call: Call | None, span: Span, worth: float
+) -> Iterator[Entry]:
+    """A heading holds for the sentence after it, and for a list or a block of code after that."""
+    offset, text = span[0], item.text[span[0] : span[1]].rstrip()
+    heading, is_source = None, is_code(text.split("\n", POLICY.furthest))
+    worth *= max(len(text) / POLICY.short, 1) ** POLICY.length_power
+    for start, end in prose(text):
+        part, span = text[start:end], (offset + start, offset + end)
+        is_listed = _LISTED.match(part)
+        if heading and heading.span[1] < span[0] and text[start - 1] == "\n" and not is_listed:
+            heading = None
+        factor = POLICY.specific if _SPECIFIC.search(part) else 1
+        factor *= POLICY.edge if start == 0 or end == len(text) else 1
+        if is_source and not _PLAIN_WORDS.search(part) and "```" not in part:
+            factor = 0  # a lone line from a file tells nothing
+        elif "```" in part or CODE.search(part):
+            factor = POLICY.minor
+        yield (
+            entry := Entry(form, item, call, part, _size(item, part), worth * factor, span, heading)
+        )
+        heading = entry if _HEADING.fullmatch(part) and not is_listed else heading
+
+
+def _size(item: Item, text: str) -> Size:
+    return Size(item.tokens_in(text) + text.count("\n") + 1, json_bytes(text))

@@ -1,0 +1,163 @@
+"""How a call ended, as far as its result tells. Any sign of failure beats any sign of success."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.actions import Act, Action
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.text import clipped, is_code, lines
+
+_EXIT = r"(?:exit(?:ed)?(?: with)?(?: exit)?[ _]?(?:code|status)|return[ _]?code|^exit)\W{0,3}?"
+_EXIT_CODE = re.compile(_EXIT + r"(-?\d+)", re.IGNORECASE | re.MULTILINE)
+_FAILURE_COUNT = re.compile(
+    r"(?<![\w.:-])[1-9]\d* (?:(?:test|spec|check|suite|file|type)s? )?"
+    r"(?:fail(?:ed|ing|ures?)?|errors?)\b"
+    r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]|^\W*fail [1-9]|BUILD FAIL|\"(?:success|ok)\": ?false",
+    re.IGNORECASE,
+)
+ERROR = re.compile(
+    r"^\W*(?:Traceback|panic:|[Ff]atal(?: error)?:|npm (?:ERR|error)|not ok|Error\b|[\u2715-\u2718\xd7] )"
+    r"|\b(?:FAIL(?:ED|URE)?|ERROR|FATAL)\b|(?:Error|Exception|\berror)(?:\[\w+\]| [A-Z]+\d+)?:"
+    r"|: \*\*\*|command not found|No such file|Permission denied|Segmentation fault|timed out"
+    r"|undefined reference|^\S+\.go:\d+:\d+: "
+)
+_PASSED = re.compile(r"\d+ (?:tests? )?pass|^OK\b|^ok\s|^PASS|BUILD SUCCESS|\b0 fail")
+_TALLY = re.compile(
+    r"\d+ (?:tests? )?(?:pass|files? changed|warning)|^Ran \d+|^\[[\w/.-]+ [0-9a-f]{7,}\]|https?://"
+)
+# A test's name or a commit's subject may speak of failures.
+_HARMLESS = re.compile(
+    r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])|::\S+ PASSED"
+)
+# The first such word in an edit's result says whether it was made.
+_VERDICT = re.compile(
+    r"\b(?:(?P<not_applied>errors?|fail\w*|not?|cannot|unable|denied|reject\w*|refus\w*|invalid|must"
+    r"|\w+n't|since|again|\d+ (?:matches|occurrences)|success\W+false)"
+    r"|success\w*|updated|created|applied|edited|wrote|written|replaced|saved)\b",
+    re.IGNORECASE,
+)
+_PATH = re.compile(r"\S*\w[/.]\w\S*")
+_HANDLE = re.compile(
+    r"(?:running|started|background)\b.*?\b(?:id|pid|job|session)\W+(?:id\W+)?([\w-]*\d[\w-]*)"
+    r"|^\W*(?:(?:session|job|shell|process|task)[ _]?id|pid)\W+([\w-]+)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ENVELOPE = re.compile(
+    r"(?:Chunk ID|Wall time|Original token count): .*|Output:|Process exited with code -?\d+"
+    r"|</?(?:output|content)>|<(returncode|path|type)>.*</\1>"
+)
+# The user's words, where an agent delivers them inside a result.
+_RELAYED = re.compile(
+    r"\buser (?:has |have )?(?:answered|approved|chose|declined|denied|does ?n.t want|interrupted"
+    r"|provided|refused|rejected|replied|responded|said|says|selected|sent)"
+    r"|(?:refused|rejected|denied|declined|cancell?ed) by (?:the )?user",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"declined|denied|n.t want|refused|rejected|cancel", re.IGNORECASE)
+_TAG_AT_END = re.compile(
+    r"</(\w*(?:remind|steer|user|feedback|answer|rule|instruct)[\w-]*|\w+[_-][\w-]+)>\s*$"
+)
+_POINTER = re.compile(
+    r"^\W*(?:file )?unchanged|(?:unchanged|not (?:changed|modified)|no changes?) since|see above"
+    r"|same (?:\w+ )?as (?:above|before|earlier|the (?:last|previous))|already (?:been )?read"
+    r"|(?:earlier|previous) (?:tool.)?(?:result|read|output)",
+    re.IGNORECASE,
+)
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    failed: bool
+    headline: str  # its most telling line
+    details: Sequence[str] = ()  # the next most telling ones, or a short result's own
+    is_whole: bool = False  # these two leave out nothing that the result said
+
+
+def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
+    """`is_error` is the API's own flag."""
+    # In what a read gives, an exit code or an error past the first line is only the file's text.
+    is_read = action.act is Act.READ
+    ends = (
+        result[: POLICY.line].partition("\n")[0]
+        if is_read and not action.is_shell
+        else _ends_of(result)
+    )
+    codes, words = _EXIT_CODE.findall(ends), relayed_in(action, result)
+    code = next((f"exit code {each}" for each in codes if each.strip("-0")), "")
+    refusal = not words.startswith("<") and _RELAYED.search(words, 0, POLICY.line)
+    failed = is_error or bool(code) or bool(refusal and _REFUSED.search(refusal[0]))
+    if is_read and len(result) > POLICY.long and not failed:
+        return Outcome(False, "")
+    result = result.rstrip().removesuffix(words)  # they get entries of their own
+    parts = (result[start:end].strip("\r\n") for start, end in lines(result))
+    said = [line for line in parts if line.strip() and not is_envelope(line)]
+    if not said:
+        return Outcome(failed, code or ("" if words else markers.NO_OUTPUT), is_whole=True)
+    if action.act is Act.EDIT and not failed:
+        verdict = _VERDICT.search(first := _PATH.sub("", said[0]))
+        if not (failed := bool(verdict and verdict["not_applied"])):
+            errors = [] if is_code(said) else list(map(clipped, filter(ERROR.search, said[1:])))
+            is_echo = verdict and (first != said[0] or len(said) > 1)  # of the path or the new text
+            headline = markers.DONE if is_echo else clipped(said[0])
+            return Outcome(False, headline, errors[: POLICY.quoted], is_whole=len(said) == 1)
+    is_prose = is_read or action.act in (Act.DELEGATE, Act.ASK)
+    signs = [line for line in said[: 1 if is_prose else None] if not _HARMLESS.search(line)]
+    counts = [] if is_prose else list(filter(_FAILURE_COUNT.search, signs))
+    errors = list(filter(ERROR.search, signs))
+    failed = failed or bool(counts) or _ends_badly(said, errors, has_code=bool(codes))
+    # A log ends with its verdict, and data starts with what it is.
+    last = said[0] if is_prose or "\n" not in result[-POLICY.short :] else said[-1]
+    tallies = [] if is_prose else list(filter(_TALLY.search, said))[::-1]
+    handles = filter(_HANDLE.search, said[: POLICY.few])
+    best = [*counts[-1:], *handles, *errors[:1], *tallies[:2], *errors[-1:], last]
+    headline, *details = dict.fromkeys(map(clipped, best))
+    is_whole = sum(map(len, said)) <= (POLICY.passage if is_read else POLICY.short)
+    if is_read and not (is_whole or failed):
+        return Outcome(False, "")
+    if is_whole and (len(said) > 1 or len(said[0]) > POLICY.line or (is_read and not failed)):
+        headline, details = headline * (failed and bool(counts or errors)), said
+    headline = ", ".join(filter(None, [code * (not _EXIT_CODE.search(headline)), headline]))
+    return Outcome(failed, headline, details if is_whole else details[: POLICY.quoted], is_whole)
+
+
+def is_envelope(line: str) -> bool:
+    """Whether it is one of the lines that an agent wraps around every result."""
+    return bool(_ENVELOPE.fullmatch(line.strip()))
+
+
+def handle_in(result: str) -> str | None:
+    """The id of a job that the call left running."""
+    found = _HANDLE.search(result, 0, POLICY.passage)
+    return found and (found[1] or found[2])
+
+
+def has_exit_code(result: str) -> bool:
+    return bool(_EXIT_CODE.search(_ends_of(result)))
+
+
+def relayed_in(action: Action, result: str) -> str:
+    """What seems to be the user's words: a refusal, an answer, or a tagged block at the very end."""
+    is_file = action.act is Act.READ and len(result) > POLICY.long
+    if action.act is Act.ASK or (not is_file and _RELAYED.search(result, 0, POLICY.line)):
+        return result.strip()
+    tag = _TAG_AT_END.search(result, max(len(result) - POLICY.line, 0))
+    start = result.rfind(f"<{tag[1]}") if tag else 0
+    return result[start:].strip() if start > 0 else ""
+
+
+def points_back(result: str) -> bool:
+    """Whether a result only says that an earlier one still holds."""
+    return len(result) <= POLICY.short and bool(_POINTER.search(result))
+
+
+def _ends_of(result: str) -> str:
+    """Where agents put an exit code."""
+    return f"{result[: POLICY.passage]}\n{result[-POLICY.passage :]}"
+
+
+def _ends_badly(said: Sequence[str], errors: Sequence[str], has_code: bool) -> bool:
+    """Tests that pass may log errors, so those count only if nothing after them tells of success."""
+    last = next((line for line in reversed(said) if ERROR.search(line) or _PASSED.search(line)), "")
+    return any("FAIL" in line for line in errors) or (last in errors and not has_code)

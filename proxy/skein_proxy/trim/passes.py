@@ -1,0 +1,281 @@
+"""The passes of a cut. Each proposes one kind of material, best first, and changes nothing.
+
+`cut.TABLE` gives their order and their budgets. A pass goes on only after the driver has accepted
+or refused its last proposal, so `draft.kept` and `draft.left` are always up to date.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, islice
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.blocks import Block
+from skein_proxy.trim.conversation import REASONING, Kind
+from skein_proxy.trim.draft import Draft, Keep, Proposal, Thing
+from skein_proxy.trim.journal import Entry, Form, entries_of
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.recall import Recalled
+from skein_proxy.trim.report import Reason
+from skein_proxy.trim.size import Size, bulk, json_bytes
+from skein_proxy.trim.steps import Item, Turn, Voice
+
+Proposals = Iterator[Proposal]
+
+
+def frame_at_its_least(draft: Draft) -> Proposals:
+    """The frame's messages, calls and newest image, with markers for its long texts.
+
+    If even that does not fit, the calls are shortened to leave the texts their share.
+    """
+    facts = draft.facts
+    turns = [*facts.frame(), *filter(None, [facts.unanswered])]
+    proposal = [keep for turn in turns for keep in draft.standing(turn)]
+    proposal += map(draft.item, _items(facts.newest, Kind.MEDIA)[-1:])
+    if not draft.fits(proposal):
+        texts = _items(facts.frame(), Kind.TEXT, Kind.RESULT, Kind.ARGUMENTS, Kind.INPUT)
+        rigid = [item for item in texts if facts.turns[item.turn].is_always_whole(item)]
+        budget = sum((item.size for item in rigid), draft.left - draft.cost(proposal))
+        shares = _shares({item: item.size for item in texts}, budget)
+        proposal += [
+            draft.fitted(item, share - item.size) for item, share in shares if item in rigid
+        ]
+    yield proposal
+
+
+def frame(draft: Draft) -> Proposals:
+    """The frame whole. If it does not fit, its largest texts are cut down to one size."""
+    facts, turns = draft.facts, draft.facts.frame()
+    items = [item for turn in turns for item in turn.items if item.kind not in REASONING]
+    for proposal in (list(map(draft.item, items)), [_as_before(draft, item) for item in items]):
+        if draft.fits(proposal):
+            yield from (proposal, list(map(draft.item, _items(facts.newest, *REASONING))))
+            return
+    # What the user sent stays whole while it takes no more than half.
+    requests = [turn for turn in turns if turn.voice is Voice.REQUEST]
+    asked = list(map(draft.item, _items(requests, Kind.TEXT)))
+    for proposal in (asked, *([draft.item(item)] for item in _items(requests, Kind.MEDIA)[::-1])):
+        if draft.cost(proposal).within(draft.left * (1 / 2)):
+            yield proposal
+    texts = {item: draft.item(item) for item in items if item.kind is not Kind.MEDIA}
+    yield list(texts.values())
+    sizes = {item: keep.size for item, keep in texts.items() if item not in draft.kept}
+    yield from ([draft.fitted(item, share)] for item, share in _shares(sizes, draft.left))
+    yield from ([draft.item(item)] for item in _items(turns, Kind.MEDIA)[::-1])
+
+
+def words(draft: Draft) -> Proposals:
+    """The newest of each kind of note, in a part of the budget. Then short user turns, newest first."""
+    floor = draft.left * (1 - POLICY.words)
+    for note in islice(reversed(draft.facts.notes.values()), POLICY.postings):
+        extra = draft.left - floor - draft.cost(draft.standing(note))
+        texts = _items([note], Kind.TEXT)
+        proposal = draft.standing(note) + [draft.fitted(item, extra) for item in texts]
+        if _is_worth_showing(draft, extra) or not any(keep.edit for keep in proposal):
+            yield proposal if draft.fits(proposal) else []
+    yield from map(draft.standing, reversed(draft.facts.short_requests))
+
+
+def words_in_view(draft: Draft) -> Proposals:
+    """A cut that only makes room for a reply takes none of the user's short turns."""
+    turns = reversed(draft.facts.short_requests) if draft.is_squeeze else ()
+    return map(draft.standing, filter(draft.previous.__contains__, turns))
+
+
+def relayed_words(draft: Draft) -> Proposals:
+    """The user's words inside tool results, newest first. Blocks that name no user come last."""
+    calls = islice(reversed(draft.facts.relayed.values()), POLICY.postings)
+    for call in sorted(
+        calls, key=lambda call: call.relayed[0] == "<" and "ser" not in call.relayed
+    ):
+        own = [entry for entry in draft.entries_of(call) if entry.form is Form.RELAYED]
+        yield from [whole] if draft.fits(whole := draft.entries(own)) else map(draft.entry, own)
+
+
+def attached_images(draft: Draft) -> Proposals:
+    """The images in the user's turns that are in view, newest first."""
+    turns = filter(draft.kept.__contains__, draft.facts.requests[-POLICY.furthest :])
+    return ([draft.item(item)] for item in _items(turns, Kind.MEDIA)[::-1])
+
+
+def changed_files(draft: Draft) -> Proposals:
+    """Their names, the latest change first."""
+    paths = reversed(draft.facts.changed)
+    return ([Keep(path, Size(int(bulk(path)) + 1, json_bytes(path)))] for path in paths)
+
+
+def long_texts(draft: Draft) -> Proposals:
+    """The two newest, whole. One that does not fit is shortened enough to free part of the room."""
+    for item in draft.facts.newest_long_texts()[:2]:
+        standing = draft.standing(draft.facts.turns[item.turn])
+        yield from ([*standing, keep] for keep in (draft.item(item), _as_before(draft, item)))
+        extra = draft.left - draft.cost(standing) - draft.facts.room * POLICY.freed
+        if item not in draft.kept and _is_worth_showing(draft, extra):
+            yield [*standing, draft.fitted(item, extra)]
+
+
+def in_hand(draft: Draft) -> Proposals:
+    """The read of the file that is being edited, and the reply that a short request agrees to."""
+    facts = draft.facts
+    yield from (draft.whole(facts.turns[item.turn], [item]) for item in facts.being_edited()[:1])
+    plans = (turn.lead for turn in facts.latest[:1] if len(turn.text) <= POLICY.line)
+    for plan in (each for each in plans if each and each.voice is Voice.REPLY):
+        if facts.is_small(draft.cost(proposal := draft.entries(entries_of(plan)))):
+            yield proposal
+
+
+def steering(draft: Draft) -> Proposals:
+    """Running jobs, the agent's summary, named documents, and to-do lists, skills and the like."""
+    facts = draft.facts
+    for call in islice(reversed(facts.jobs.values()), POLICY.few):
+        yield draft.entries(draft.entries_of(call))
+    if facts.summary and facts.is_small(
+        draft.cost(summary := draft.entries(entries_of(facts.summary)))
+    ):
+        yield summary
+    for call in (*reversed(facts.documents.values()), *reversed(facts.steering.values())):
+        if not facts.is_overwritten(call):
+            yield draft.whole(facts.turns[call.turn], call.results)
+
+
+def later_changes(draft: Draft) -> Proposals:
+    """The edits of files whose reads are in view, since those lose the lines that were replaced."""
+    facts, true = draft.facts, set(draft.candidates.entries)
+    reads = (facts.turns[each.turn].call_of(each) for each in draft.kept if isinstance(each, Item))
+    edits = {edit for call in reads if call for edit, _ in facts.changes_after(call)}
+    for edit in sorted(edits, key=lambda edit: -edit.number):
+        yield draft.entries(filter(true.__contains__, draft.entries_of(edit)))
+
+
+def journal(draft: Draft) -> Proposals:
+    """The journal as it was, and the best of the new entries. When that is too large, it is thinned.
+
+    It is also chosen afresh if much that a crowded prompt pushed out would fit again.
+    """
+    most, previous = draft.left, draft.previous
+    offers = {
+        each: draft.entry(each) for each in draft.candidates.entries if _may_tell(draft, each)
+    }
+    best = _within(draft, offers, most * (POLICY.journal_thinned / POLICY.journal))
+    grown = {
+        entry: proposal
+        for entry, proposal in offers.items()
+        if entry in previous or (entry in best and entry.item in previous)
+    }
+    missed = draft.cost([keep for entry in best if entry not in grown for keep in best[entry][:1]])
+    can_grow = len(_within(draft, grown, most)) == len(grown) and missed.within(most * (1 / 2))
+    yield from (grown if can_grow and previous else best).values()
+
+
+def pushed_out(draft: Draft) -> Proposals:
+    """The recent turns that an oversized step pushed out, now that it is old: all, or none."""
+    yield [keep for turn in draft.pushed_out for keep in draft.whole(turn)]
+
+
+def recalled(draft: Draft) -> Proposals:
+    """The passages out of view that match a new request.
+
+    What was said goes beside the request. Tool output goes at the end of the newest result, since
+    in a user message it would pass for the user's word.
+    """
+    facts = draft.facts
+    asked = [item for turn in facts.latest if turn in facts.newest for item in turn.own_words()]
+    if not asked or len(asked[-1].text) > POLICY.short:
+        return
+    results = _items(filter(draft.kept.__contains__, facts.turns[-POLICY.few :]), Kind.RESULT)
+    shown = [each.passage.text for each in draft.kept if isinstance(each, Recalled)]
+    for passage in draft.library.search(facts.turns, asked[-1]):
+        item, text, call = passage.item, passage.text, facts.call_of(passage.item)
+        if text in shown or text.strip() in _text_in_view(draft, item):
+            continue
+        if call is None or (results and not facts.untrue(call, item, [text])):
+            shown.append(text)
+            size = Size(item.tokens_in(text) + POLICY.few, json_bytes(text))
+            yield [Keep(Recalled(passage, results[-1] if call else asked[-1]), size)]
+
+
+def excerpts(draft: Draft) -> Proposals:
+    """The lines of old results and edits that the next actions are most likely to use."""
+    return (_excerpt(draft, block, 1 - beside) for block, beside in draft.ranking.best_first())
+
+
+def rest_of_late_results(draft: Draft) -> Proposals:
+    """What is missing of each late result that is half in view.
+
+    A model that is told of a gap in the file that it is using reads all of the file again.
+    """
+    since = len(draft.facts.turns) - POLICY.few
+    late = (block for block in reversed(draft.pool.blocks) if block.source.call.turn >= since)
+    for source, group in groupby(late, lambda block: block.source):
+        rest = [block for block in group if block not in draft.kept]
+        if source.item.kind is Kind.RESULT and len(rest) * 2 <= source.length:
+            yield [keep for block in rest for keep in _excerpt(draft, block, gaps=0)]
+
+
+def recent_turns(draft: Draft) -> Proposals:
+    """Whole turns, newest first, and then the last sentences of the first one that does not fit."""
+    notes = set(draft.facts.notes.values())
+    turns = reversed(draft.facts.turns[-POLICY.furthest :])
+    for turn in (each for each in turns if each.voice is not Voice.NOTE or each in notes):
+        if not draft.fits(whole := draft.whole(turn)):
+            yield from (draft.entry(each) for each in entries_of(turn)[::-1] if each.call is None)
+            return
+        yield whole
+
+
+def _items(turns: Iterable[Turn], *kinds: Kind) -> list[Item]:
+    return [item for turn in turns for item in turn.items if item.kind in kinds]
+
+
+def _as_before(draft: Draft, item: Item) -> Keep:
+    """A text that an earlier cut shortened stays so, for the cache's sake."""
+    keep = draft.previous.get(item)
+    return keep if keep and keep.edit and keep.edit.reason is Reason.TOO_LARGE else draft.item(item)
+
+
+def _shares(sizes: Mapping[Item, Size], budget: Size) -> Iterator[tuple[Item, Size]]:
+    """An equal share for each text, with part of the budget left free.
+
+    What a small text does not need goes to the larger ones.
+    """
+    budget = budget.at_least(Size()) * (1 - POLICY.freed)
+    for done, item in enumerate(sorted(sizes, key=lambda item: sizes[item].share_of(budget))):
+        yield item, (share := budget * (1 / (len(sizes) - done)))
+        budget -= sizes[item].at_most(share)
+
+
+def _is_worth_showing(draft: Draft, size: Size) -> bool:
+    return (draft.facts.room * POLICY.slack).within(size)
+
+
+def _may_tell(draft: Draft, entry: Entry) -> bool:
+    """The user's short turns go oldest first, so the journal must not bring an older one back."""
+    turn = draft.facts.turns[entry.item.turn]
+    request = draft.facts.request_after(turn) if turn.voice is Voice.REPLY else turn
+    return not request or request in draft.kept or not request.is_short_request
+
+
+def _within(draft: Draft, offers: Mapping[Entry, Proposal], budget: Size) -> dict[Entry, Proposal]:
+    """The first offers that fit the budget together. A large one is passed over."""
+    paid, taken = set[Thing](), {}
+    for entry, proposal in offers.items():
+        if (cost := draft.cost(proposal, paid)).within(budget):
+            budget, taken[entry] = budget - cost, proposal
+            paid.update(keep.what for keep in proposal)
+        elif len(entry.text) <= POLICY.line:
+            break
+    return taken
+
+
+def _text_in_view(draft: Draft, item: Item) -> str:
+    keep, turn = draft.kept.get(item), draft.facts.turns[item.turn]
+    if keep or (turn in draft.kept and turn.is_always_whole(item)):
+        return keep.edit.text if keep and keep.edit else item.text
+    blocks = (each for each in draft.kept if isinstance(each, Block) and each.source.item is item)
+    texts = [block.text for block in sorted(blocks, key=lambda block: block.position)]
+    return "".join([*(entry.text for entry in draft.kept_entries(item)), *texts])
+
+
+def _excerpt(draft: Draft, block: Block, gaps: int) -> Proposal:
+    size = (
+        Size(block.tokens, json_bytes(block.text) + 2) + draft.costs.of_marker(markers.GAP) * gaps
+    )
+    return [Keep(block, size), Keep(block.source, Size(POLICY.heading, POLICY.line))]

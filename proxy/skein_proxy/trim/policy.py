@@ -1,0 +1,86 @@
+"""Every share, size and weight that trimming is tuned by.
+
+The shares come from what a trim must keep. The weights were chosen with tests/bench/loss.py.
+"""
+
+from msgspec import Struct
+
+
+class Policy(Struct, frozen=True):
+    # Lengths of text, in characters.
+    line: int = 160  # a call's line in the journal, or one line quoted from its result
+    passage: int = 320  # what recall brings back at a time
+    short: int = 600  # a short text has at most this many
+    long: int = 1000  # a long text has more
+    telling: int = 24  # a model can write a shorter line without having seen it
+    most_read: int = 400_000  # of a larger text, only the ends and the errors are looked at
+
+    # Counts.
+    few: int = 8  # the latest turns, a pass's misses in a row, or repeats of a line
+    quoted: int = 4  # lines that the journal quotes from a long result
+    furthest: int = 2000  # turns that the journal reaches back
+    reserve: int = 32_000  # tokens of old lines that a later cut may bring back; a room at least
+    era: int = 262_144  # tokens of history that a replay covers at most
+    era_rooms: int = 3  # or this many rooms, if that is more
+
+    # The most that each kind of material takes, as a share of the room.
+    words: float = 1 / 3  # the user's
+    words_held: float = 1 / 8  # of those, what stays even if the frame must be shortened for it
+    relayed: float = 1 / 16  # the user's words inside tool results
+    files: float = 1 / 16  # the names of changed files
+    steering: float = 1 / 4
+    journal_held: float = 1 / 12  # of the journal, what stays beside long texts that fill the room
+    journal: float = 0.36  # it grows to this,
+    journal_thinned: float = 0.26  # and is then thinned to this
+    recall: float = 1 / 16
+    small: float = 0.1  # a small step
+
+    # How full a cut leaves the room.
+    freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
+    slack: float = 1 / 32  # left free because sizes are estimates
+    spare: float = 0.8  # the journal and what steers the work stop here
+    depth: float = 0.55  # the working set stops at this share of the room that is not cached
+    depth_least: float = 0.1  # but gets at least this share of the room that is still free
+    rung: float = 0.99  # the room is rounded down to a power of this
+
+    # The worth of a token in the journal, against one of a short reply.
+    said: float = 1.25  # the model's words between calls
+    edge: float = 1.5  # a message's first and last sentence
+    failure: float = 2.5  # a failed call's line
+    minor: float = 0.5  # a plain read, a call that was later repeated, or code
+    quote: float = 0.7  # lines of a result or an edit
+    specific: float = 1.5  # a sentence with a name, a number or a reason in it
+    length_power: float = -0.2  # of a long text's length
+    half_life: float = 500  # turns
+
+    # The worth of a line in the working set. A name that was seen once is worth about 1.
+    fading: float = 0.99  # what is left of a use or a sighting after each further turn
+    talk_fading: float = 0.85  # the same for a word of the topic
+    forgotten: float = 0.05  # a faded count below this is dropped
+    seen_power: float = 0.25  # of how often it was seen
+    written: float = 2.0  # a line that the model wrote, against one that it read
+    used: float = 6.0  # for a name or a line that the model or the user wrote
+    file_name: float = 4.0  # a file's name, against any other
+    searched: float = 3.0  # a name from a call about no single file, such as a search or a build
+    indented: float = 1.9  # such a line is more often code than a log's or a listing's
+    section: int = 16  # lines that are compared with the topic together
+    text_power: float = 1.8  # of the topic in a section's text
+    file_power: float = 1.35  # of the topic in its file's name
+    age_power: float = -0.5  # of its age in turns
+    copy_power: float = 0.35  # of its text's length: the model copies from long texts,
+    rarity_power: float = -1.3  # and from those in the project's everyday words
+    copied: float = 0.1  # a whole line, against a name
+    gap_tokens: int = 7  # a gap's mark and the break in the text, which a line beside another saves
+    heading: int = 24  # tokens that say where an excerpt is from
+    joining: float = 0.3  # for closing a gap, so that excerpts read as text
+    any_text: float = 0.001  # for each token, so that spare room goes to the newest text
+
+    # Matching text to a request.
+    stem: int = 6  # letters of a word that count, so that its inflections match
+    common: float = 0.05  # a word in more than this share of the passages tells nothing
+    postings: int = 100  # the newest passages that are scored for each word
+    covered: float = 0.25  # a match has this much of the weight of the request's words,
+    near_best: float = 0.6  # and this much of the best match's
+
+
+POLICY = Policy()

@@ -1,0 +1,264 @@
+"""From what a cut keeps to the edits of each message.
+
+Folded work goes into the journal, inside the result of a small call from the same stretch: its
+carrier. So what came as a tool result is still one. The working set follows the last such journal.
+"""
+
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+from skein_proxy.trim import markers
+from skein_proxy.trim.actions import Act
+from skein_proxy.trim.blocks import Block
+from skein_proxy.trim.changes import replaced_lines
+from skein_proxy.trim.conversation import REASONING, Kind, Place
+from skein_proxy.trim.draft import Draft, edit_of
+from skein_proxy.trim.journal import Entry, ending_of
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.recall import Recalled
+from skein_proxy.trim.report import Edit, Fate, Reason, Shown
+from skein_proxy.trim.size import Size
+from skein_proxy.trim.steps import Call, Item, Turn, Voice
+from skein_proxy.trim.wording import Line, Wording, quoted, together
+
+
+def render(draft: Draft, seam: int) -> dict[int, Shown]:
+    """The turns in view, by number. The working set stands before the turn numbered `seam`."""
+    return _Renderer(draft, seam).shown()
+
+
+def shown_as(
+    draft: Draft,
+    turn: Turn,
+    edits: Mapping[Place, Edit],
+    reason: Reason,
+    recorded: Sequence[int] = (),
+) -> Shown:
+    sizes = (
+        edits[each.place].size if each.place in edits else draft.size_of(each)
+        for each in turn.items
+    )
+    return Shown(turn, edits, sum(sizes, turn.frames), reason, recorded)
+
+
+class _Renderer:
+    def __init__(self, draft: Draft, seam: int) -> None:
+        self._draft, self._facts, self._kept, self._seam = draft, draft.facts, draft.kept, seam
+        self._wording = Wording(draft, seam)
+        self._things: dict[type, list[Any]] = defaultdict(list)
+        for what in draft.kept:
+            self._things[type(what)].append(what)
+        self._turns: list[Turn] = sorted(self._things[Turn], key=lambda turn: turn.number)
+        # What goes before and after an item's own text, and why.
+        self._before: dict[Item, list[Line]] = defaultdict(list)
+        self._after: dict[Item, list[Line]] = defaultdict(list)
+        self._reasons: dict[Item, Reason] = {}
+        self._recorded: dict[int, list[int]] = defaultdict(list)  # folded turns, by their host's
+
+    def shown(self) -> dict[int, Shown]:
+        self._place_working_set(self._place_journal())
+        for host, group in groupby(
+            sorted(self._things[Recalled], key=lambda each: each.host.place), lambda each: each.host
+        ):
+            side = self._after if host.kind is Kind.RESULT else self._before
+            side[host] += self._wording.recalled(each.passage for each in group)
+            self._reasons.setdefault(host, Reason.RECALL)
+        shown, is_shortened = {}, False
+        for turn in sorted(self._turns, key=lambda turn: turn.number):
+            own = {item: edit for item in turn.items if (edit := self._own(turn, item))}
+            # No marker goes into the model's words, so the message after them tells of the gap.
+            is_shortened |= any(map(turn.is_the_models, own))
+            notes = {}
+            if is_shortened and (hosts := turn.results or _hosts_in(turn)):
+                notes, is_shortened = (
+                    {hosts[0]: self._wording.marker(markers.REPLY_SHORTENED)},
+                    False,
+                )
+            # An order must not seem to stand when the turn that may have withdrawn it is gone.
+            following = self._facts.request_after(turn)
+            for item in _hosts_in(turn)[-1:] if following and following not in self._kept else ():
+                self._after[item].append(self._wording.marker(markers.TURNS_MISSING))
+            edits = (
+                (item, self._edit(item, own.get(item), notes.get(item))) for item in turn.items
+            )
+            reason = self._kept[turn].reason if turn in self._kept else None
+            shown[turn.number] = shown_as(
+                self._draft,
+                turn,
+                {item.place: edit for item, edit in edits if edit},
+                reason or Reason.CARRIER,
+                self._recorded.get(turn.number, ()),
+            )
+        return shown
+
+    def _place_journal(self) -> tuple[Item, list[Line]] | None:
+        """Give each stretch of folded work a host. Returns where the working set can follow."""
+        numbers = sorted({entry.item.turn for entry in self._things[Entry]})
+        standing, end = list(self._turns), None
+        for index, (previous, following) in enumerate(
+            zip([None, *standing], standing, strict=False)
+        ):
+            first = previous.calls_before + len(previous.calls) if previous else 0
+            if not (calls := range(first, following.calls_before)):
+                continue
+            between = slice(
+                bisect(numbers, previous.number if previous else -1),
+                bisect(numbers, following.number - 1),
+            )
+            folded = [self._facts.turns[number] for number in numbers[between]]
+            beside = [turn for turn in (following, previous) if turn and turn.results]
+            carriers = self._carrier(folded, can_do_without=bool(beside))
+            self._turns += carriers
+            later = (
+                turn for turn in islice(standing, index, None) if turn.results or _hosts_in(turn)
+            )
+            for host in [*carriers, *beside, *islice(later, 1)][:1]:
+                self._recorded[host.number] += [turn.number for turn in folded if turn is not host]
+                place = self._write_journal(host, folded, calls)
+                end = place if place and following.number <= self._seam else end
+        return end
+
+    def _carrier(self, folded: Sequence[Turn], can_do_without: bool) -> list[Turn]:
+        """The first short call, since that stays the same as the stretch grows; else the smallest.
+
+        An edit comes last, because a later one can make its arguments untrue.
+        """
+        turns = [turn for turn in folded if all(call.results for call in turn.calls)]
+        given = {turn: list(filter(turn.is_call, turn.items)) for turn in turns}
+        sizes = {turn: sum((item.size for item in given[turn]), turn.frames) for turn in turns}
+        short = [
+            turn for turn in turns if sum(len(item.text) for item in given[turn]) <= POLICY.short
+        ]
+        short.sort(key=lambda turn: any(call.action.changes for call in turn.calls))
+        others = [] if can_do_without else sorted(turns, key=lambda turn: sizes[turn].tokens)
+        return [turn for turn in (*short, *others) if self._facts.is_small(sizes[turn])][:1]
+
+    def _write_journal(
+        self, host: Turn, folded: Sequence[Turn], calls: range
+    ) -> tuple[Item, list[Line]] | None:
+        """Write the entries around the host's results. Returns where they end."""
+        wording, results = self._wording, host.results
+        if not results:
+            self._before[_hosts_in(host)[0]] += wording.names_only(folded)
+            return None
+        before, after = (
+            (results[0], self._before[results[0]]),
+            (results[-1], self._after[results[-1]]),
+        )
+        earlier = [turn for turn in folded if turn.number < host.number]
+        later = [turn for turn in folded if turn.number > host.number]
+        for (item, lines), heading, turns, has_work in (
+            (before, markers.EARLIER_STEPS, earlier, calls.start < host.calls_before),
+            (after, markers.LATER_STEPS, later, calls.stop > host.calls_before + len(host.calls)),
+        ):
+            if has_work:
+                lines += [
+                    wording.marker(heading),
+                    *(wording.journal(turns) if turns else [wording.marker(markers.GAP)]),
+                ]
+                self._reasons[item] = Reason.RECORD
+        return before if host.calls_before >= calls.stop else after
+
+    def _place_working_set(self, end: tuple[Item, list[Line]] | None) -> None:
+        paths = self._things[str]
+        is_news = any(
+            self._facts.turns[self._facts.changed[path].turn] not in self._kept for path in paths
+        )
+        blocks = [block for block in self._things[Block] if block.source.item not in self._kept]
+        added = [
+            *([self._wording.changed_files(paths)] if is_news else ()),
+            *self._wording.excerpts(blocks),
+        ]
+        spare = [
+            turn.results[0] for turn in self._turns if turn.results and turn.number <= self._seam
+        ]
+        if added and (end or spare):
+            item, lines = end or (spare[-1], self._before[spare[-1]])
+            lines += added
+            self._reasons[item] = Reason.RECORD
+            self._recorded[item.turn] += [block.source.call.turn for block in blocks]
+
+    def _edit(self, item: Item, own: Edit | None, note: Line | None) -> Edit | None:
+        """An item's own text with all that stands around it; None if it is as it came."""
+        before, after = self._before.get(item, []), self._after.get(item, [])
+        if not (note or before or after):
+            return own
+        reason = own.reason if own else Reason.NOTED
+        reason = reason if reason.fate is Fate.SHORTENED else self._reasons.get(item, reason)
+        divider = [self._wording.marker(markers.THIS_RESULT)] * bool(
+            before and item.kind is Kind.RESULT
+        )
+        body = (own.text, own.size.tokens) if own else (item.text, item.size.tokens)
+        own_media = self._draft.without_media(item) if item.kind is Kind.MEDIA else None
+        body = (own_media.text, own_media.size.tokens) if own_media else body
+        return edit_of(
+            item, *together([*filter(None, [note]), *before, *divider, body, *after]), reason
+        )
+
+    def _own(self, turn: Turn, item: Item) -> Edit | None:
+        """What stands for an item's own text; None if that is whole."""
+        draft, keep, call = self._draft, self._kept.get(item), turn.call_of(item)
+        if call:
+            return self._as_of_now(call, item, keep.edit) if keep else self._old_result(call, item)
+        if keep or turn.is_always_whole(item):
+            return keep.edit if keep else None
+        if item.kind is Kind.MEDIA:
+            return draft.without_media(item)
+        if item.kind in REASONING:  # it is left empty, because a model would copy a marker
+            is_hidden = all(
+                draft.size_of(each) == Size() for each in turn.items if each.kind in REASONING
+            )
+            return None if is_hidden else edit_of(item, "", 0, Reason.OLD_REASONING)
+        first_gap, gap = draft.gap_markers(item)
+        text, tokens = together(
+            list(self._wording.sentences(item, draft.kept_entries(item), gap, first_gap))
+        )
+        is_whole = (
+            text == item.text.strip("\n").rstrip() and len(item.text) < len(text) + POLICY.few
+        )
+        return None if is_whole else edit_of(item, text, tokens, Reason.OLD_TEXT)
+
+    def _old_result(self, call: Call, item: Item) -> Edit | None:
+        """How the call ended, and its kept quotations, indented as in the journal."""
+        outcome, entries = call.outcome, self._draft.kept_entries(item)
+        is_read = call.action.act is Act.READ
+        if (
+            len(item.text) <= POLICY.line
+            and "\n" not in item.text.strip()
+            and not (item.is_error or is_read)
+        ):
+            return self._as_of_now(call, item, None)
+        ending = ending_of(call) if item is call.main_result else ""
+        lines = [quoted(item, ending)] * bool(ending) + self._wording.quotations(item, entries)
+        left_out = (each for each in self._draft.entries_of(call)[1:] if each not in self._kept)
+        is_whole = outcome.is_whole and not any(each.item is item for each in left_out)
+        lines += [self._wording.marker(self._draft.gap_markers(item)[0])] * (
+            not (is_whole and lines)
+        )
+        edit = edit_of(item, *together(lines), Reason.OLD_RESULT)
+        return self._as_of_now(call, item, edit) if call.action.changes else edit
+
+    def _as_of_now(self, call: Call, item: Item, edit: Edit | None) -> Edit | None:
+        """A result without the lines that a folded edit replaced, and with a note on that edit."""
+        later = self._facts.changes_after(call)
+        changes = [
+            change for each, change in later if self._facts.turns[each.turn] not in self._kept
+        ]
+        if not changes:
+            return edit
+        self._after[item].insert(0, self._wording.marker(markers.CHANGED_LATER))
+        lines, marker = (edit or item).text.split("\n"), self._wording.marker(markers.REPLACED)
+        gone = replaced_lines(lines, changes) if call.action.act is Act.READ else ()
+        runs = groupby(range(len(lines)), gone.__contains__)
+        texts = [(is_gone, "\n".join(lines[at] for at in run)) for is_gone, run in runs]
+        left = [marker if is_gone else (text, item.tokens_in(text)) for is_gone, text in texts]
+        return edit_of(item, *together(left), Reason.REPLACED) if gone else edit
+
+
+def _hosts_in(turn: Turn) -> list[Item]:
+    """Where a note can go in a user turn. With no text, it takes an image's place."""
+    texts = [item for item in turn.items if item.kind is Kind.TEXT]
+    return texts or turn.items if turn.voice is Voice.REQUEST else []
