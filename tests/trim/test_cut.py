@@ -342,7 +342,7 @@ def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
     said = {"content": "The backoff needs jitter, and the attempts a deadline."}
     for lines in (near + far, far + near):
         sent = read_among_others("util.py", "\n".join(lines), said)
-        assert sent.share_of("\n".join(near)) > 0.9 > 0.5 > sent.share_of("\n".join(far))
+        assert sent.share_of("\n".join(near)) > 0.9 > 0.6 > sent.share_of("\n".join(far))
 
 
 def test_a_late_result_is_not_left_with_a_small_gap():

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.parametrize("api", APIS)
 
 
 def chat_with_fact(fact=FACT):
-    messages = plain_chat(60, 60)
+    messages = plain_chat(57, 60)
     messages[10] = assistant(f"{prose(60)}\n{fact}\n{prose(60)}")
     return messages
 

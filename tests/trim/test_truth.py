@@ -85,7 +85,7 @@ def a_failure_never_reads_as_a_success(run, sent):
         number = int(re.search(r"\d+", message.get("tool_call_id", "99"))[0])
         own = message["content"].split(f"\n{markers.THIS_RESULT}\n", 1)[-1]
         assert number not in run.failed or re.search("FAIL|failed|Exit code 1", own)
-    return len(lines)
+    return len(lines) + sum("check" in call["function"]["arguments"] for call in sent.calls)
 
 
 def a_replaced_line_is_left_out_or_shown_with_its_edit(run, sent):

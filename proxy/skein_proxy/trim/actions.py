@@ -56,22 +56,23 @@ _VIEWER = re.compile(
     r"\s*(?:(?:cat|sed|head|tail|nl|rg|grep|ls|find|wc|cd|pwd|echo|sort|tree"
     r"|git (?:diff|show|log|grep|blame))\b[^>]*)?"
 )
-# An agent without tool calls ends its reply with a block of shell commands, or with an element.
-_WRITTEN_ACTION = re.compile(
-    r"```\w*\n(?P<command>(?:(?!```).)*)```\s*$|<(?P<name>[\w-]+)>(?P<inside>.*)</(?P=name)>\s*$",
-    re.DOTALL,
-)
-_ELEMENT = re.compile(r"<([\w-]+)>(.*?)</\1>", re.DOTALL)
+_LAST_TAG = re.compile(r"</([\w-]+)>$")
+_ELEMENT = re.compile(r"<([\w-]+)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 
 
 def written_call(reply: str) -> tuple[int, str, Arguments]:
-    """Where the action at the end of a reply starts, and its name and arguments."""
-    found = _WRITTEN_ACTION.search(reply, max(len(reply) - POLICY.most_read // POLICY.few, 0))
-    if found is None:
-        return len(reply), "", [("", reply[-POLICY.line :])]
-    if found["name"]:
-        return found.start(), found["name"], _ELEMENT.findall(found["inside"])
-    return found.start(), "", [("command", found["command"].strip())]
+    """Where the action at the end of a reply starts, and its name and arguments.
+
+    An agent without tool calls ends its reply with a block of shell commands, or with an element.
+    """
+    reply = reply.rstrip()
+    tag = _LAST_TAG.search(reply[-POLICY.line :])
+    if tag and (start := reply.rfind(opening := f"<{tag[1]}>")) >= 0:
+        return start, tag[1], _ELEMENT.findall(reply, start + len(opening))
+    said, fence, block = reply.removesuffix("```").rpartition("```")
+    if fence and reply.endswith(fence):
+        return len(said), "", [("command", block.partition("\n")[2].strip())]
+    return len(reply), "", [("", reply[-POLICY.line :])]
 
 
 def action_of(name: str, arguments: Arguments) -> Action:

@@ -10,8 +10,10 @@ from skein_proxy.trim.names import paths_in
 _PATCH_FILE = re.compile(
     r"^(?:\*\*\* (Add|Update|Delete) File: |--- .*\n\+\+\+ (?:b/)?)(.+)\n?", re.MULTILINE
 )
-_SEARCH_AND_REPLACE = re.compile(r"SEARCH\n(.*?)\n=+\n(.*?)\n?[>+]+ REPLACE", re.DOTALL)
-_HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.*)\n((?s:.*?))\n\1\b")
+_SEARCH_AND_REPLACE = re.compile(
+    r"SEARCH\n(.*?)(?:\n=+\n|\Z)(.*?)(?:^[>+]+ REPLACE|\Z)", re.DOTALL | re.MULTILINE
+)
+_HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.*)\n((?s:.*?))(?:\n\1\b|\Z)")
 _REDIRECT = re.compile(r"(?:(?<![\d=>-])(>>?)|\btee( -a)?) *['\"]?([\w./~@-]+\.\w+)")
 _IN_PLACE = re.compile(r"\b(?:sed|perl) (?:-\w+ )*-\w?i\b(?:'[^']*'|\"[^\"]*\"|[^;&|\n])*")
 _SUBSTITUTION = re.compile(r"\bs([/|#])\^?(.+?)\$?\1(.*?)\1")

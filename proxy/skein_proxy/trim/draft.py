@@ -119,13 +119,10 @@ class Draft:
         proposal = [Keep(entry, entry.size), *(self.entry(entry.heading) if entry.heading else ())]
         if turn.voice is not Voice.WORK:
             return proposal + self.standing(turn)
-        # A quotation needs its call's line. A line needs that of the same command's last run, so
-        # that an old success is never the last word on something that has failed since.
-        call = entry.call
-        if call and entry.form is Form.LINE:
-            is_rerun = call.action.act is not Act.READ and self.facts.is_outdated(call)
-            call = self.facts.last_run(call) if is_rerun else None
-        proposal += self.entries(self.entries_of(call)[:1]) if call else []
+        # An old success must not be the last word on a command that has failed since.
+        call = entry.call if entry.form is Form.LINE else None
+        if call and call.action.act is not Act.READ and self.facts.is_outdated(call):
+            proposal += self.entries(self.entries_of(self.facts.last_run(call))[:1])
         return proposal if turn in self.kept else [*proposal, Keep(turn.stretch, self._carrier)]
 
     def entries_of(self, call: Call) -> list[Entry]:

@@ -46,7 +46,7 @@ class Entry(Struct, frozen=True, gc=False, eq=False):
     size: Size
     worth: float  # of each of its tokens
     span: Span = (0, 0)  # of a sentence, in its item's text
-    heading: "Entry | None" = None  # without which it could be misread
+    heading: "Entry | None" = None  # or its call's line, without which it could be misread
 
 
 class Candidates(Struct, frozen=True):
@@ -122,50 +122,60 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
     action, outcome, given = call.action, call.outcome, call.given or first
     result = call.main_result or given
     worth = POLICY.failure if outcome.failed else POLICY.minor if action.act is Act.READ else 1
-    line = f"{action.label}: {ending_of(call)}".removesuffix(": ")
-    yield Entry(Form.LINE, result, call, line, _size(given, line), worth)
+    text = f"{action.label}: {ending_of(call)}".removesuffix(": ")
+    yield (line := Entry(Form.LINE, result, call, text, _size(given, text), worth))
+    quotes = [(result, "\n".join(outcome.details))]
     if action.act is Act.DELEGATE and not (outcome.is_whole or outcome.failed):
-        yield from _sentences(Form.SENTENCE, result, call, (0, len(result.text)), 1)
-    elif text := "\n".join(outcome.details):
-        yield Entry(
-            Form.QUOTE, result, call, text, _size(result, text), max(worth, 1) * POLICY.quote
-        )
+        yield from _sentences(Form.SENTENCE, result, line, (0, len(result.text)), 1)
+        quotes = []
     # A small edit is quoted whole, and a large one by what it declares.
     for change in () if outcome.failed else action.changes:
-        added = ["+ " + line for line in change.added()]
+        added = ["+ " + each for each in change.added()]
         declared = map(clipped, filter(_DECLARES.match, added))
-        for text in ["\n".join(added)] if 0 < sum(map(len, added)) <= POLICY.passage else declared:
-            yield Entry(Form.QUOTE, given, call, text, _size(given, text), POLICY.quote)
+        texts = ["\n".join(added)] if sum(map(len, added)) <= POLICY.passage else declared
+        quotes += [(given, text) for text in texts]
+    worth = max(worth, 1) * POLICY.quote
+    yield from (
+        Entry(Form.QUOTE, item, call, text, _size(item, text), worth, heading=line)
+        for item, text in quotes
+        if text
+    )
     # A tagged block is often the agent's own boilerplate, so only `relayed_words` proposes it.
-    is_tagged = call.relayed != call.result.strip() if call.relayed else False
     for item in call.results if call.relayed else ():
+        is_tagged = call.relayed != call.result.strip()
         if (start := item.text.rfind(call.relayed) if is_tagged else 0) >= 0:
-            worth = 0 if is_tagged else POLICY.said
-            yield from _sentences(Form.RELAYED, item, call, (start, len(item.text)), worth)
+            yield from _sentences(
+                Form.RELAYED, item, line, (start, len(item.text)), POLICY.said * (not is_tagged)
+            )
 
 
 def _sentences(
-    form: Form, item: Item, call: Call | None, span: Span, worth: float
+    form: Form, item: Item, line: Entry | None, span: Span, worth: float
 ) -> Iterator[Entry]:
-    """A heading holds for the sentence after it, and for a list or a block of code after that."""
+    """`line` is that of the call whose result they are in.
+
+    A heading holds for the sentence after it, and for a list or a block of code after that.
+    """
     offset, text = span[0], item.text[span[0] : span[1]].rstrip()
-    heading, is_source = None, is_code(text.split("\n", POLICY.furthest))
+    spans, is_source = list(prose(text)), is_code(text.split("\n", POLICY.furthest))
+    del spans[POLICY.furthest // 2 : -POLICY.furthest // 2]
     worth *= max(len(text) / POLICY.short, 1) ** POLICY.length_power
-    for start, end in prose(text):
+    heading, call = line, line.call if line else None
+    for start, end in spans:
         part, span = text[start:end], (offset + start, offset + end)
-        is_listed = _LISTED.match(part)
-        if heading and heading.span[1] < span[0] and text[start - 1] == "\n" and not is_listed:
-            heading = None
+        is_listed, is_heading = _LISTED.match(part), _HEADING.fullmatch(part[: POLICY.long])
+        is_past = heading and heading.span[1] < span[0] and text[start - 1] == "\n"
+        heading = line if (is_past or is_heading) and not is_listed else heading
         factor = POLICY.specific if _SPECIFIC.search(part) else 1
         factor *= POLICY.edge if start == 0 or end == len(text) else 1
-        if is_source and not _PLAIN_WORDS.search(part) and "```" not in part:
-            factor = 0  # a lone line from a file tells nothing
-        elif "```" in part or CODE.search(part):
+        if "```" in part or CODE.search(part):
             factor = POLICY.minor
+        if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, POLICY.short):
+            factor = 0  # a lone line from a file tells nothing
         yield (
             entry := Entry(form, item, call, part, _size(item, part), worth * factor, span, heading)
         )
-        heading = entry if _HEADING.fullmatch(part) and not is_listed else heading
+        heading = entry if is_heading and not is_listed else heading
 
 
 def _size(item: Item, text: str) -> Size:

@@ -127,10 +127,7 @@ def steering(draft: Draft) -> Proposals:
     facts = draft.facts
     for call in islice(reversed(facts.jobs.values()), POLICY.few):
         yield draft.entries(draft.entries_of(call))
-    if facts.summary and facts.is_small(
-        draft.cost(summary := draft.entries(entries_of(facts.summary)))
-    ):
-        yield summary
+    yield draft.entries(entries_of(facts.summary)) if facts.summary else []
     for call in (*reversed(facts.documents.values()), *reversed(facts.steering.values())):
         if not facts.is_overwritten(call):
             yield draft.whole(facts.turns[call.turn], call.results)
@@ -154,7 +151,7 @@ def journal(draft: Draft) -> Proposals:
     offers = {
         each: draft.entry(each) for each in draft.candidates.entries if _may_tell(draft, each)
     }
-    best = _within(draft, offers, most * (POLICY.journal_thinned / POLICY.journal))
+    best = _within(draft, offers, most * POLICY.thinned)
     grown = {
         entry: proposal
         for entry, proposal in offers.items()

@@ -30,16 +30,17 @@ class Policy(Struct, frozen=True):
     files: float = 1 / 16  # the names of changed files
     steering: float = 1 / 4
     journal_held: float = 1 / 12  # of the journal, what stays beside long texts that fill the room
-    journal: float = 0.36  # it grows to this,
-    journal_thinned: float = 0.26  # and is then thinned to this
+    journal: float = 0.36  # with the user's words; past that it is thinned
+    thinned: float = 0.72  # to this share of it
+    completing: float = 1 / 16  # to make whole the late results that are half in view
     recall: float = 1 / 16
     small: float = 0.1  # a small step
 
     # How full a cut leaves the room.
     freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
     slack: float = 1 / 32  # left free because sizes are estimates
-    spare: float = 0.8  # the journal and what steers the work stop here
-    depth: float = 0.55  # the working set stops at this share of the room that is not cached
+    spare: float = 0.77  # the journal and what steers the work stop here
+    depth: float = 0.545  # the working set stops at this share of the room that is not cached
     depth_least: float = 0.1  # but gets at least this share of the room that is still free
     rung: float = 0.99  # the room is rounded down to a power of this
 
@@ -47,8 +48,8 @@ class Policy(Struct, frozen=True):
     said: float = 1.25  # the model's words between calls
     edge: float = 1.5  # a message's first and last sentence
     failure: float = 2.5  # a failed call's line
-    minor: float = 0.5  # a plain read, a call that was later repeated, or code
-    quote: float = 0.7  # lines of a result or an edit
+    minor: float = 0.4  # a plain read, a call that was later repeated, or code
+    quote: float = 0.6  # lines of a result or an edit
     specific: float = 1.5  # a sentence with a name, a number or a reason in it
     length_power: float = -0.2  # of a long text's length
     half_life: float = 500  # turns

@@ -42,7 +42,7 @@ def shorten_text(
     spans = list(lines(text, longest, max(POLICY.most_read, 2 * length), sought))
     parts = [text[start:end] for start, end in spans]
     sieve = _Sieve(text, counts, spans, room - gaps[0][1], gaps[1][1])
-    shapes = [_NUMBER.sub("", part).strip() for part in parts]
+    shapes = [_NUMBER.sub("", part[: POLICY.short]).strip() for part in parts]
     code, times = is_code(parts), Counter(shapes)
 
     # In code, a dull run has one shape. Elsewhere it may have any of the text's usual shapes.
@@ -100,9 +100,8 @@ class _Sieve:
             if at is None:
                 continue
             start, stop = self._spans[at]
-            if (
-                self._take(at, floor)
-                or " " not in self._text[start : min(stop, start + POLICY.line)]
+            if self._take(at, floor) or (
+                " " not in self._text[start : min(stop, start + POLICY.line)]
                 and stop - start > POLICY.line
             ):
                 ends.append(end)
