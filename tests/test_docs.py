@@ -46,6 +46,6 @@ async def test_the_example_is_trimmed_as_the_trimming_page_shows(tap, start_prox
     (await start_proxy(tap).post("chat", body)).assert_answered()
     shown = re.search(r"```text\n(.*?)\n```", (DOCS / "trimming.md").read_text(), re.DOTALL)[1]
     assert re.search(r"```text\n(.*?)\n```", PAGES[0].read_text(), re.DOTALL)[1] in shown
-    messages = json.loads(body)["messages"]
-    record = {**messages[9], "content": f"{shown}\n{messages[9]['content']}"}
-    assert tap.sends[-1].json["messages"] == [*messages[:2], messages[8], record, *messages[10:]]
+    messages, sent = json.loads(body)["messages"], tap.sends[-1].json["messages"]
+    assert sent[3]["content"].startswith(shown)
+    assert sent[:3] + sent[4:] == messages[:3] + messages[-4:]

@@ -16,6 +16,7 @@ squeeze   a cut below the ceiling, to make room after a reply that was cut off.
 opening   the user messages before the first assistant turn: the task.
 step      an assistant turn with all the tool results or the user turn that answer it.
 piece     one text or image inside a message; the unit that is counted, masked or shortened.
+journal   what a trimmed prompt tells of the old steps; the working set, their lines, follows it.
 trim      the edits that make one prompt fit; its report is one frozen record.
 
 The core types, in the order in which a request meets them:

@@ -164,15 +164,10 @@ def test_a_replaced_value_is_never_shown_as_the_present_one(api, how, text):
 
 def test_an_excerpt_says_if_its_file_has_changed_since(api):
     script = "python -c \"open('src/file_1.py', 'w').write(text)\""
-    messages = (
-        opening()
-        + step(1, code(12))
-        + step(2, code(12, 2))
-        + bash(50, script, "")
-        + steps(range(4, 14), 10)
-    )
-    large = [m for n in (20, 21, 22) for m in step(n, str(n) * 1200)]
-    sent = send(messages + large, 7000, api=api)
+    messages = opening() + bash(0, "ls", "src") + step(1, code(9)) + step(2, code(9, 2))
+    messages += bash(50, script, "") + bash(51, "ls -a", "src")
+    large = [m for n in (20, 21, 22) for m in step(n, str(n) * 1800)]
+    sent = send(messages + large, 11000, api=api)
     assert f"From read src/file_1.py {markers.CHANGED_SINCE}:" in sent.text
     assert sent.text.count(markers.CHANGED_SINCE) == 1
 

@@ -80,7 +80,7 @@ def render_view(entry: Entry, account: Account, texts: Texts, why_no_text: str |
         ("system", "System prompt", totals.system),
         ("tools", "Tools and template", totals.tools),
         ("words", "The user's words", totals.words),
-        ("record", "Record of old steps", totals.record),
+        ("record", "Journal and working set", totals.record),
         ("recent", "Recent steps", totals.recent),
     ]
     if record.window:

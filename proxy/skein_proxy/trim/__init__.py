@@ -1,19 +1,22 @@
 """What to keep of a conversation that is too large. It knows no API or server, and does no I/O.
 
-Read the modules in this order:
+A trimmed prompt is the task, then a **journal** of what happened, then a **working set** of
+verbatim old lines, then the recent steps. Start at the table in `cut`.
 
-    conversation  the one model that every API is read into; size, what its parts cost
-    steps         the history in steps, and each step in turns: request, reply, work and note
-    history       what the turns so far say about each other: the task, the long texts, repeats
-    plan          the way in; replay, which decides when to cut
-    cut           one cut, from what goes last; with frame, words and fill for its parts
-    draft         the forms that a turn can take in the prompt; shorten, one text made shorter
-    record        what stands for folded work; lines, one for each call
-    excerpts      which old lines stay; rank and topic, their worth; blocks and names, their parts
-    recall        what a new request brings back
-    tools         slimmer tool descriptions
-    report        the result; account, where its tokens went and why
+    the model    conversation, which every API is read into; size; steps, the history in turns
+    the facts    facts, the indexes over the history; actions, changes and outcomes, what each
+                 call did to which file and how it ended
+    the policy   policy, every share and weight
+    the passes   passes, which propose what to keep; draft, what they see. They choose from
+                 journal (its entries), blocks, rank and topic (the working set), recall, and
+                 shorten (one text that is too large)
+    the cut      cut, the table of passes and the driver
+    rendering    render, where things go; wording and markers, what the model reads
+    the replay   plan, the way in; replay, when to cut
+    the report   report; account, where the tokens went and why
+    helpers      text, where a text may be cut; names and terms, the words in it; tools
 
-The **room** is the limit less the system prompt and tools. Work that leaves the prompt is
-**folded**, and the kept call whose result holds the record of it is its **carrier**.
+The **room** is the limit less the system prompt and tools. The **frame** is the task, the latest
+request and the newest step. A step that leaves the prompt is **folded**, and the kept call whose
+result holds a stretch of the journal is its **carrier**.
 """

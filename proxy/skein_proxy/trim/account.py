@@ -19,7 +19,7 @@ class Totals(Struct):
     system: int = 0
     tools: int = 0  # with the few tokens that the chat template adds to any prompt
     words: int = 0  # the user's, with the ends of the replies that they answer
-    record: int = 0  # of folded steps, with its excerpts and the calls that carry it
+    record: int = 0  # the journal of folded steps, the calls that carry it, and the working set
     recent: int = 0  # the steps that stay whole
 
 

@@ -12,7 +12,7 @@ Path = tuple[str | int, ...]
 Place = tuple[int, int]  # of a piece: its message's index, and its own within that message
 
 # A number, a time or an id: what agents write afresh into the system prompt of each request.
-_STAMP = re.compile(r"\b(?:[A-Za-z]*+\d[A-Za-z\d]*|[a-f]{3,})\b|(?<==)[A-Za-z]+\b")
+_STAMP = re.compile(r"\b(?:[A-Za-z]*+\d[A-Za-z\d]*|[a-f]{5,})\b|(?<==)[A-Za-z]+\b")
 
 
 class Role(Enum):
@@ -66,10 +66,10 @@ class Conversation(Struct, frozen=True):
         return [message for message in opening if message.role is Role.SYSTEM]
 
     def unstamped(self) -> "Conversation":
-        """The fixed prompt with zeros for its stamps, so that its size is the same on each turn."""
+        """The fixed prompt with each stamp at its most tokens, so that its size does not vary."""
 
         def plain(text: str) -> str:
-            return _STAMP.sub(lambda stamp: "0" * len(stamp[0]), text)
+            return _STAMP.sub(lambda stamp: ("0a" * len(stamp[0]))[: len(stamp[0])], text)
 
         messages = [
             replace(each, pieces=[replace(piece, text=plain(piece.text)) for piece in each.pieces])

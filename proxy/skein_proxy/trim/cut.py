@@ -48,7 +48,7 @@ TABLE = (
     Row(passes.words, Reason.WORDS, most=POLICY.words, until=ROOMY, misses=1),
     Row(passes.words_in_view, Reason.WORDS, until=1 - POLICY.slack, misses=1),
     Row(passes.attached_images, Reason.WORDS, most=POLICY.words, until=ROOMY, least=POLICY.small),
-    Row(passes.in_hand, Reason.IN_HAND, most=POLICY.steering, until=POLICY.spare),
+    Row(passes.file_in_hand, Reason.IN_HAND, most=POLICY.steering, until=ROOMY),
     # What steers the work, and its story.
     Row(passes.steering, Reason.STEERING, most=POLICY.steering, until=POLICY.spare),
     Row(passes.later_changes, Reason.JOURNAL, most=POLICY.files, until=ROOMY, least=POLICY.slack),

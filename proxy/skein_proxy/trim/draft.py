@@ -92,7 +92,7 @@ class Draft:
         return Keep(item, both.size - told, Edit(both.text, both.size, Reason.REPEAT))
 
     def fitted(self, item: Item, extra: Size) -> Keep:
-        """An item whole, or else shortened so that it adds no more than `extra` to its least size."""
+        """An item whole, or else shortened to add no more than `extra` to its least size."""
         if (whole := self.item(item)).size.within(extra):
             return whole
         least, source = self._least_size(item), item.with_earlier()

@@ -85,10 +85,10 @@ def entries_of(turn: Turn) -> Sequence[Entry]:
     """In the order in which they are shown."""
     if turn.entries is None:
         worth = POLICY.said if turn.voice is Voice.WORK else 1
-        turn.entries = []
+        edge, turn.entries = POLICY.asked if turn.voice is Voice.REQUEST else POLICY.edge, []
         for item in (each for each in turn.items if each.kind is Kind.TEXT):
             end = written_call(item.text)[0] if turn.is_call(item) else len(item.text)
-            turn.entries += _sentences(Form.SENTENCE, item, None, (0, end), worth)
+            turn.entries += _sentences(Form.SENTENCE, item, None, (0, end), worth, edge)
         turn.entries += [entry for call in turn.calls for entry in _of_call(call, turn.items[0])]
     return turn.entries
 
@@ -150,7 +150,7 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
 
 
 def _sentences(
-    form: Form, item: Item, line: Entry | None, span: Span, worth: float
+    form: Form, item: Item, line: Entry | None, span: Span, worth: float, edge: float = POLICY.edge
 ) -> Iterator[Entry]:
     """`line` is that of the call whose result they are in.
 
@@ -167,7 +167,7 @@ def _sentences(
         is_past = heading and heading.span[1] < span[0] and text[start - 1] == "\n"
         heading = line if (is_past or is_heading) and not is_listed else heading
         factor = POLICY.specific if _SPECIFIC.search(part) else 1
-        factor *= POLICY.edge if start == 0 or end == len(text) else 1
+        factor *= edge if start == 0 or end == len(text) else 1
         if "```" in part or CODE.search(part):
             factor = POLICY.minor
         if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, POLICY.short):

@@ -15,11 +15,13 @@ _EXIT_CODE = re.compile(_EXIT + r"(-?\d+)", re.IGNORECASE | re.MULTILINE)
 _FAILURE_COUNT = re.compile(
     r"(?<![\w.:-])[1-9]\d* (?:(?:test|spec|check|suite|file|type)s? )?"
     r"(?:fail(?:ed|ing|ures?)?|errors?)\b"
-    r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]|^\W*fail [1-9]|BUILD FAIL|\"(?:success|ok)\": ?false",
+    r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]|^\W*fail [1-9]"
+    r"|BUILD FAIL|\"(?:success|ok)\": ?false",
     re.IGNORECASE,
 )
 ERROR = re.compile(
-    r"^\W*(?:Traceback|panic:|[Ff]atal(?: error)?:|npm (?:ERR|error)|not ok|Error\b|[\u2715-\u2718\xd7] )"
+    r"^\W*(?:Traceback|panic:|[Ff]atal(?: error)?:|npm (?:ERR|error)|not ok|Error\b"
+    r"|[\u2715-\u2718\xd7] )"
     r"|\b(?:FAIL(?:ED|URE)?|ERROR|FATAL)\b|(?:Error|Exception|\berror)(?:\[\w+\]| [A-Z]+\d+)?:"
     r"|: \*\*\*|command not found|No such file|Permission denied|Segmentation fault|timed out"
     r"|undefined reference|^\S+\.go:\d+:\d+: "
@@ -30,7 +32,8 @@ _TALLY = re.compile(
 )
 # A test's name or a commit's subject may speak of failures.
 _HARMLESS = re.compile(
-    r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])|::\S+ PASSED"
+    r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])"
+    r"|::\S+ PASSED"
 )
 # The first such word in an edit's result says whether it was made.
 _VERDICT = re.compile(
@@ -138,7 +141,7 @@ def has_exit_code(result: str) -> bool:
 
 
 def relayed_in(action: Action, result: str) -> str:
-    """What seems to be the user's words: a refusal, an answer, or a tagged block at the very end."""
+    """What seems to be the user's words: a refusal, an answer, or a tagged block at the end."""
     is_file = action.act is Act.READ and len(result) > POLICY.long
     if action.act is Act.ASK or (not is_file and _RELAYED.search(result, 0, POLICY.line)):
         return result.strip()
@@ -158,6 +161,6 @@ def _ends_of(result: str) -> str:
 
 
 def _ends_badly(said: Sequence[str], errors: Sequence[str], has_code: bool) -> bool:
-    """Tests that pass may log errors, so those count only if nothing after them tells of success."""
+    """Tests that pass may log errors, so those count only if no sign of success follows."""
     last = next((line for line in reversed(said) if ERROR.search(line) or _PASSED.search(line)), "")
     return any("FAIL" in line for line in errors) or (last in errors and not has_code)

@@ -63,7 +63,7 @@ def frame(draft: Draft) -> Proposals:
 
 
 def words(draft: Draft) -> Proposals:
-    """The newest of each kind of note, in a part of the budget. Then short user turns, newest first."""
+    """The newest of each kind of note, in part of the budget; then short turns, newest first."""
     floor = draft.left * (1 - POLICY.words)
     for note in islice(reversed(draft.facts.notes.values()), POLICY.postings):
         extra = draft.left - floor - draft.cost(draft.standing(note))
@@ -84,7 +84,7 @@ def relayed_words(draft: Draft) -> Proposals:
     """The user's words inside tool results, newest first. Blocks that name no user come last."""
     calls = islice(reversed(draft.facts.relayed.values()), POLICY.postings)
     for call in sorted(
-        calls, key=lambda call: call.relayed[0] == "<" and "ser" not in call.relayed
+        calls, key=lambda call: call.relayed[0] == "<" and "user" not in call.relayed.lower()
     ):
         own = [entry for entry in draft.entries_of(call) if entry.form is Form.RELAYED]
         yield from [whole] if draft.fits(whole := draft.entries(own)) else map(draft.entry, own)
@@ -112,19 +112,20 @@ def long_texts(draft: Draft) -> Proposals:
             yield [*standing, draft.fitted(item, extra)]
 
 
-def in_hand(draft: Draft) -> Proposals:
-    """The read of the file that is being edited, and the reply that a short request agrees to."""
+def file_in_hand(draft: Draft) -> Proposals:
+    """The newest long read of the file that is being edited."""
+    reads = draft.facts.being_edited()[:1]
+    return (draft.whole(draft.facts.turns[item.turn], [item]) for item in reads)
+
+
+def steering(draft: Draft) -> Proposals:
+    """An agreed plan, running jobs, the agent's summary, named files, to-do lists and skills."""
     facts = draft.facts
-    yield from (draft.whole(facts.turns[item.turn], [item]) for item in facts.being_edited()[:1])
+    # A very short request leans on the reply before it.
     plans = (turn.lead for turn in facts.latest[:1] if len(turn.text) <= POLICY.line)
     for plan in (each for each in plans if each and each.voice is Voice.REPLY):
         if facts.is_small(draft.cost(proposal := draft.entries(entries_of(plan)))):
             yield proposal
-
-
-def steering(draft: Draft) -> Proposals:
-    """Running jobs, the agent's summary, named documents, and to-do lists, skills and the like."""
-    facts = draft.facts
     for call in islice(reversed(facts.jobs.values()), POLICY.few):
         yield draft.entries(draft.entries_of(call))
     yield draft.entries(entries_of(facts.summary)) if facts.summary else []
@@ -143,9 +144,10 @@ def later_changes(draft: Draft) -> Proposals:
 
 
 def journal(draft: Draft) -> Proposals:
-    """The journal as it was, and the best of the new entries. When that is too large, it is thinned.
+    """The journal as it was, with the best of the new entries.
 
-    It is also chosen afresh if much that a crowded prompt pushed out would fit again.
+    When that is too large it is thinned: the best are chosen afresh. The same happens if much
+    that a crowded prompt pushed out would fit again.
     """
     most, previous = draft.left, draft.previous
     offers = {

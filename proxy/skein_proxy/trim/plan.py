@@ -50,7 +50,7 @@ def plan(
     messages, fixed = conversation.messages, costs.of_fixed(conversation)
     if not fixed.within(limit):
         return CannotFit(Obstacle.FIXED, fixed)
-    room = _steady_room(limit, costs.of_fixed(conversation.unstamped()))
+    room = _steady_room(limit, costs.of_fixed(conversation.unstamped()).at_least(fixed))
     checkpoint = checkpoint or Checkpoint()
 
     def terms(length: int) -> object:
@@ -58,6 +58,7 @@ def plan(
         return room, limit, costs.template, costs.image, past
 
     done = len(checkpoint.messages)
+    # The system prompt may change, as long as the room does not.
     first = next((at for at, each in enumerate(messages) if each.role is not Role.SYSTEM), 0)
     applies = (
         checkpoint.terms == terms(done) and checkpoint.messages[first:] == messages[first:done]
@@ -98,15 +99,11 @@ def plan(
 
 
 def _steady_room(limit: Size, fixed: Size) -> Size:
-    """The room, rounded down, so that a few tokens more or less in the system prompt move no cut."""
+    """The room, rounded down, so that a few tokens more or less in the fixed prompt move no cut."""
 
     def rounded(most: int, taken: int) -> int:
-        left = most - taken
-        return (
-            int(most * POLICY.rung ** math.ceil(math.log(left / most, POLICY.rung)))
-            if left > 0
-            else 0
-        )
+        rungs = math.ceil(math.log(max(most - taken, 1) / max(most, 1), POLICY.rung))
+        return min(int(most * POLICY.rung**rungs), max(most - taken, 0))
 
     return Size(rounded(limit.tokens, fixed.tokens), rounded(limit.guard_bytes, fixed.guard_bytes))
 

@@ -47,6 +47,7 @@ class Policy(Struct, frozen=True):
     # The worth of a token in the journal, against one of a short reply.
     said: float = 1.25  # the model's words between calls
     edge: float = 1.5  # a message's first and last sentence
+    asked: float = 5.0  # the same in a long message of the user's
     failure: float = 2.5  # a failed call's line
     minor: float = 0.4  # a plain read, a call that was later repeated, or code
     quote: float = 0.6  # lines of a result or an edit

@@ -94,7 +94,7 @@ class Replay:
             self._draft.pushed_out = recent[-POLICY.furthest :] if self._uncut else ()
 
     def squeeze(self, most: Size) -> None:
-        """Cut old material, if that brings the prompt nearer to `most` and shortens nothing else."""
+        """Cut old material, if that brings the prompt nearer to `most` and spares the rest."""
         old = self.prompt
         if self._uncut is None and not old.size.within(most) and self.facts.turns:
             new = self._cut(old, most)
@@ -144,7 +144,7 @@ class Replay:
         return prompt
 
     def _new_pool(self) -> Pool:
-        """For an era's first cut, which takes its working set from the last two rooms of history."""
+        """An era's first cut takes its working set from the last two rooms of history."""
         turns, most = self.facts.turns, 2 * self.facts.room_in_tokens
         sizes = (
             sum((item.size for item in turn.items), turn.frames).tokens for turn in reversed(turns)

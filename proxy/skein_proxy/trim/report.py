@@ -30,7 +30,7 @@ class Reason(Enum):
     WORDS = Fate.KEPT, "The user's words and later instructions are kept."
     LEAD = Fate.KEPT, "The user's next message answers it."
     LONG_TEXT = Fate.KEPT, "At the last cut, it had one of the two newest long texts."
-    IN_HAND = Fate.KEPT, "At the last cut, it had the file being edited or the plan just agreed."
+    IN_HAND = Fate.KEPT, "At the last cut, its step had read the file that was being edited."
     STEERING = Fate.KEPT, "It steers the work, as a to-do list or a document that you named does."
     JOURNAL = Fate.KEPT, "It is part of the journal."
     CARRIER = Fate.KEPT, "Its step holds the journal of the steps around it."

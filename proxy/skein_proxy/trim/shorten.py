@@ -91,7 +91,7 @@ class _Sieve:
         self.taken: set[int] = set()
 
     def take_ends(self, budget: Size, skipped: Set[int] = frozenset()) -> None:
-        """From both ends in turn. An end stops at a line that does not fit, unless that is base64."""
+        """From both ends in turn. An end stops at a line that does not fit, unless it is base64."""
         floor, count = self._floor(budget), len(self._spans)
         ends = [iter(range(count)), reversed(range(count))]
         while ends:
