@@ -121,7 +121,8 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
     """`first` is its turn's first item, for a call that has neither arguments nor a result."""
     action, outcome, given = call.action, call.outcome, call.given or first
     result = call.main_result or given
-    worth = POLICY.failure if outcome.failed else POLICY.minor if action.act is Act.READ else 1
+    worth = POLICY.changing if action.changes else POLICY.minor if action.act is Act.READ else 1
+    worth = POLICY.failure if outcome.failed else worth
     text = f"{action.label}: {ending_of(call)}".removesuffix(": ")
     yield (line := Entry(Form.LINE, result, call, text, _size(given, text), worth))
     quotes = [(result, "\n".join(outcome.details))]
@@ -134,7 +135,7 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
         declared = map(clipped, filter(_DECLARES.match, added))
         texts = ["\n".join(added)] if sum(map(len, added)) <= POLICY.passage else declared
         quotes += [(given, text) for text in texts]
-    worth = max(worth, 1) * POLICY.quote
+    worth = POLICY.quote * (POLICY.failure if outcome.failed else 1)
     yield from (
         Entry(Form.QUOTE, item, call, text, _size(item, text), worth, heading=line)
         for item, text in quotes
@@ -168,7 +169,7 @@ def _sentences(
         heading = line if (is_past or is_heading) and not is_listed else heading
         factor = POLICY.specific if _SPECIFIC.search(part) else 1
         factor *= edge if start == 0 or end == len(text) else 1
-        if "```" in part or CODE.search(part):
+        if "```" in part or CODE.search(part) or (len(text) < POLICY.telling and " " not in text):
             factor = POLICY.minor
         if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, POLICY.short):
             factor = 0  # a lone line from a file tells nothing

@@ -203,7 +203,8 @@ class _Renderer:
         draft, keep, call = self._draft, self._kept.get(item), turn.call_of(item)
         if call:
             return self._as_of_now(call, item, keep.edit) if keep else self._old_result(call, item)
-        if keep or turn.is_always_whole(item):
+        is_tiny = turn.is_the_models(item) and len(item.text) < POLICY.telling  # beside its marker
+        if keep or is_tiny or turn.is_always_whole(item):
             return keep.edit if keep else None
         if item.kind is Kind.MEDIA:
             return draft.without_media(item)
