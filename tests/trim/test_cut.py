@@ -16,6 +16,7 @@ from tests.support.conversations import (
     assistant,
     code,
     image,
+    noise,
     opening,
     plain_chat,
     prose,
@@ -346,12 +347,21 @@ def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
 
 
 def test_a_late_result_is_not_left_with_a_small_gap():
-    text = code(40, 1)
-    messages = opening() + step(1, "7" * 4000) + step(2, text) + steps([3, 4], 1200)
-    shares = [send(messages, limit).share_of(text) for limit in range(4200, 7000, 100)]
+    text, large = code(30, 1), [step(n, noise(7000, n)) for n in (2, 3, 4)]
+    messages = opening() + step(1, text) + [message for each in large for message in each]
+    shares = [send(messages, limit).share_of(text) for limit in range(11000, 14200, 250)]
     assert 1 in shares
     assert any(0 < share < 0.5 for share in shares)
     assert not any(0.55 < share < 1 for share in shares)
+
+
+def test_with_nothing_to_excerpt_the_recent_turns_stay_whole():
+    messages = opening()
+    for number in range(9):
+        messages += [assistant("Noted."), user(code(24, number))]
+    sent = send(messages)
+    assert sent.trim.changes
+    assert sent.messages[-5:] == messages[-5:]
 
 
 def test_an_agent_without_tool_calls_gets_its_record_in_a_user_message():

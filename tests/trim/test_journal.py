@@ -67,6 +67,8 @@ def line_with(sent, text):
         (f"Process exited with code 0\n--- FAIL: TestClose\n{LOG}\nok  pager 0.1s", "TestClose"),
         (f"{LOG}\nRan 9 tests in 0.1s\n\nFAILED (failures=3)", "failures=3"),
         (f"{LOG}\nTraceback (most recent call last):\n  a.py\nKeyError: 'port'", "Traceback"),
+        (f"{LOG}\nJest: coverage threshold for lines not met\nTests: 12 passed", "threshold"),
+        (f"{LOG}\n12 passed\nKilled", "Killed"),
         (f"{LOG}\n\nCommand exited with code 2", "code 2"),
         (f'{{"output": {json.dumps(LOG)}, "metadata": {{"exit_code": 137}}}}', "137"),
         ("<returncode>1</returncode>\n<output>\n</output>", "exit code 1"),
@@ -86,6 +88,11 @@ def test_any_sign_of_failure_beats_any_sign_of_success(api, result, telling):
         ("mvn test", f"Tests run: 9, Failures: 0, Errors: 0\n{LOG}\nBUILD SUCCESS", "SUCCESS"),
         ("jest", f"Error: logged on purpose\n \u2713 counts 2 errors\n{LOG}\n9 passed", "9 passed"),
         ("git commit", "[main 4f2a9c1] Fix 3 failing tests\n 1 file changed", "4f2a9c1"),
+        ("cat run.sh", "set -e\nexit 1", "exit 1"),
+        ("git log", "4f2a9c1 Fix exit code 1 on empty input", "4f2a9c1"),
+        ("mocha", "  \u2714 returns exit code 1 on bad input\n12 passing", "12 passing"),
+        ("grep -r except", "a.py: except ValueError:", "a.py"),
+        ("cat auth.py", "# Raised when the user denied consent.\nclass Denied: ...", "Denied"),
         ("grep -c TODO a.py", "17", "17"),
         ("cat test.py", f"assert log == '1 failed'\n{code(30)}", "cat test.py"),
     ],
@@ -107,6 +114,11 @@ def test_an_old_pass_is_never_the_last_word_on_a_command_that_failed_since(api):
     [
         ("The file src/errors.py has been updated successfully. (no need to read it)", True),
         ("ok", True),
+        ('{"error": null, "success": true}', True),
+        ("No errors found. 2 occurrences replaced", True),
+        ("Found multiple matches for oldString.", False),
+        ("The edit was cancelled before it could be applied", False),
+        ("EROFS: read-only file system", False),
         ("String to replace not found in file.", False),
         ("File has been modified since read. Read it again.", False),
         ('{"success": false}', False),
@@ -130,6 +142,40 @@ def test_the_apis_own_error_flag_is_a_failure():
     assert "bash deploy: FAILED" in json.dumps(document.edited(trim))
 
 
+def test_an_edit_whose_result_says_neither_is_not_claimed(api):
+    edit, result = (
+        {"path": "a.py", "old": "x = 1", "new": "x = 2"},
+        "Queued for the next review of changes.",
+    )
+    text = later(api, *step(1, result, tool="edit", arguments=edit)).text
+    assert f"edit a.py: {result}" in text
+    assert not any(each in text for each in (markers.FILES_CHANGED, "x = 2"))
+
+
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [
+        (
+            "<function=bash>\n<parameter=command>{}</parameter>\n</function>",
+            "EXECUTION RESULT of [bash]:\n{}",
+        ),
+        (
+            '<tool_call>{{"name": "bash", "arguments": {{"command": "{}"}}}}</tool_call>',
+            "<tool_response>\n{}\n</tool_response>",
+        ),
+    ],
+    ids=["elements", "JSON"],
+)
+def test_a_call_that_is_written_as_text_has_its_line_too(api, call, result):
+    messages = opening()
+    for n in range(40):
+        output = f"Exit code 1\n1 failed\n{LOG}\n12 passed" if n == 3 else code(30, n)
+        messages += [assistant(call.format(f"check {n}")), user(result.format(output))]
+    assert (
+        "\nbash check 3: FAILED, exit code 1, 1 failed\n" in send(messages, CEILING, api=api).text
+    )
+
+
 # Text that an edit replaced
 
 CONFIG = f"[server]\ntimeout = 30\n{code(25, 7)}"
@@ -141,6 +187,10 @@ EDITS = {
     "part of a line": ("edit", {"path": "config.toml", "oldText": "t = 30", "newText": "t = 90"}),
     "write": ("write", {"path": "config.toml", "content": "[server]\ntimeout = 90"}),
     "sed": ("bash", {"command": "sed -i 's/timeout = 30/timeout = 90/' config.toml"}),
+    "sed with a pattern": (
+        "bash",
+        {"command": "sed --in-place '2s/^timeout = .*/timeout = 90/' config.toml"},
+    ),
     "here document": ("bash", {"command": "cat > config.toml <<'EOF'\ntimeout = 90\nEOF"}),
     "patch": (
         "apply_patch",
@@ -160,6 +210,17 @@ def test_a_replaced_value_is_never_shown_as_the_present_one(api, how, text):
     for sent in (send(messages, CEILING, api=api), send(messages + question, CEILING, api=api)):
         assert "timeout = 30" not in map(str.strip, sent.text.splitlines())
         assert "t = 90" in sent.text
+
+
+def test_a_read_that_stays_is_shown_with_the_edit_that_changed_it(api):
+    messages = [
+        user("Raise the timeout in config.toml."),
+        *step(1, CONFIG, arguments={"path": "config.toml"}),
+    ]
+    messages += bash(0, "ls", "src") + step(2, "ok", tool="edit", arguments=EDITS["edit"][1])
+    text = send(messages + ordinary(range(3, 150)), CEILING, api=api).text
+    assert f"[server]\n{markers.REPLACED}\n{code(25, 7)}\n{markers.CHANGED_LATER}" in text
+    assert "config.toml: ok\n  + timeout = 90" in text
 
 
 def test_an_excerpt_says_if_its_file_has_changed_since(api):
@@ -223,6 +284,26 @@ def test_a_refusal_and_its_reason_stay(api):
     assert reason not in sent.said_by("user", "system", "assistant")
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "[Operation Cancelled] User did not allow tool call.",
+        "Permission to use Bash has been denied.",
+        "Tool call was not approved.",
+    ],
+)
+def test_other_agents_refusals_stay_too(api, refusal):
+    refused = bash(1, "git push --force", f"{refusal} Never rewrite that branch.")
+    text = later(api, *refused, *ordinary(range(200, 300))).said_by("tool")
+    assert f"{refusal} Never rewrite that branch." in text
+
+
+def test_the_users_tagged_messages_are_not_taken_for_one_note(api):
+    orders = [f"<user_query>Delete migration {n}.</user_query>" for n in (12, 14)]
+    text = later(api, user(orders[0]), *ordinary([1, 2]), user(orders[1])).said_by("user")
+    assert all(order in text for order in orders)
+
+
 def test_requests_that_arrive_as_results_stay_in_the_tool_role(api):
     requests = ["Now port the parser, and keep its old name.", "Then write the release notes."]
     done = {"tool": "attempt_completion", "arguments": {"result": "It is done."}}
@@ -234,9 +315,8 @@ def test_requests_that_arrive_as_results_stay_in_the_tool_role(api):
 
 def test_a_tagged_steer_at_the_end_of_a_read_stays_once(api):
     steer = "Use tabs in this folder, and leave the generated files alone."
-    reads = [
-        step(n, f"{code(30, n)}\n<system-reminder>\n{steer}\n</system-reminder>") for n in (1, 2)
-    ]
+    tagged = f"<system-reminder>\n{steer}\n</system-reminder>\n<todo_list>None.</todo_list>"
+    reads = [step(n, f"{code(30, n)}\n{tagged}") for n in (1, 2)]
     assert later(api, *reads[0], *reads[1]).said_by("tool").count(steer) == 1
 
 
@@ -294,7 +374,7 @@ def test_a_list_is_not_shown_without_its_heading(api):
 @pytest.mark.parametrize("place", ["task", "later request"])
 @pytest.mark.parametrize("sent_as", ["result", "user message"])
 def test_screenshots_go_before_the_users_image(api, place, sent_as):
-    mock_up = user([{"type": "text", "text": "Make it look like this."}, image(400, 99)])
+    mock_up = user([{"type": "text", "text": "The result should look like this."}, image(400, 99)])
     messages = [mock_up]
     if place != "task":
         messages = [*opening(), assistant("How?"), mock_up, assistant("Now?"), user("Yes.")]

@@ -31,6 +31,8 @@ def chat_with_fact(fact=FACT):
 
 def test_what_was_said_returns_beside_the_request_and_stays_there(api):
     messages = chat_with_fact()
+    while send(messages, api=api).size.tokens > CEILING * 0.75:  # until just after a cut
+        del messages[-2:]
     before, asked = send(messages, api=api), send(messages + QUESTION, api=api)
     assert FACT not in before.text
     assert asked.messages[:-2] == before.messages

@@ -37,7 +37,17 @@ _NAMES = {
     Act.ASK: {"ask", "question", "completion", "complete", "finish", "submit", "respond"},
     Act.OTHER: {"todo", "todos", "todowrite", "todoread", "plan", "skill", "tool"},
     Act.COMMAND: {"bash", "shell", "exec", "execute", "run", "terminal", "stdin", "output"},
-    Act.EDIT: {"edit", "editor", "write", "patch", "replace", "insert", "delete"},
+    Act.EDIT: {
+        "edit",
+        "editor",
+        "write",
+        "patch",
+        "replace",
+        "insert",
+        "delete",
+        "update",
+        "modify",
+    },
     Act.READ: {"read", "view", "grep", "glob", "search", "find", "ls", "list", "fetch", "cat"},
 }
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
@@ -54,10 +64,12 @@ _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|\d?>&\d|2> ?/dev/null")
 _NEXT_COMMAND = re.compile(r"&&|\|\|?|[;\n]")
 _VIEWER = re.compile(
     r"\s*(?:(?:cat|sed|head|tail|nl|rg|grep|ls|find|wc|cd|pwd|echo|sort|tree"
-    r"|git (?:diff|show|log|grep|blame))\b[^>]*)?"
+    r"|git (?:--no-pager )?(?:diff|show|log|grep|blame|status))\b[^>]*)?"
 )
 _LAST_TAG = re.compile(r"</([\w-]+)>$")
-_ELEMENT = re.compile(r"<([\w-]+)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_ELEMENT = re.compile(r"<(?:parameter=)?([\w-]+)>(.*?)(?:</(?:\1|parameter)>|\Z)", re.DOTALL)
+_NAMED = re.compile(r'<function=([\w-]+)>|"name": ?"([\w-]+)"')
+_FIELD = re.compile(r'"(?!name")(\w+)": ?"((?:[^"\\]|\\.)*+)"')
 
 
 def written_call(reply: str) -> tuple[int, str, Arguments]:
@@ -67,8 +79,13 @@ def written_call(reply: str) -> tuple[int, str, Arguments]:
     """
     reply = reply.rstrip()
     tag = _LAST_TAG.search(reply[-POLICY.line :])
-    if tag and (start := reply.rfind(opening := f"<{tag[1]}>")) >= 0:
-        return start, tag[1], _ELEMENT.findall(reply, start + len(opening))
+    if tag and (start := reply.rfind(f"<{tag[1]}")) >= 0:
+        named, inside = (
+            _NAMED.search(reply, start, start + POLICY.line),
+            reply[start:].partition(">")[2],
+        )
+        name = named[named.lastindex or 0] if named else tag[1]
+        return start, name, _ELEMENT.findall(inside) or _FIELD.findall(inside)
     said, fence, block = reply.removesuffix("```").rpartition("```")
     if fence and reply.endswith(fence):
         return len(said), "", [("command", block.partition("\n")[2].strip())]
@@ -89,6 +106,7 @@ def action_of(name: str, arguments: Arguments) -> Action:
     elif changes:
         act, shown = Act.EDIT, list(dict.fromkeys(change.path for change in changes))
     else:
+        act = Act.OTHER if act is Act.EDIT and "update" in words else act  # of a task, say
         act = Act.READ if ("command", "view") in texts else act
         act = Act.DELEGATE if words & {"task", "agent"} and "prompt" in dict(texts) else act
         given = [pair for pair in arguments if pair[1] and not _ASIDE.fullmatch(pair[0])]

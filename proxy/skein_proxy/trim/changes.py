@@ -15,8 +15,11 @@ _SEARCH_AND_REPLACE = re.compile(
 )
 _HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.*)\n((?s:.*?))(?:\n\1\b|\Z)")
 _REDIRECT = re.compile(r"(?:(?<![\d=>-])(>>?)|\btee( -a)?) *['\"]?([\w./~@-]+\.\w+)")
-_IN_PLACE = re.compile(r"\b(?:sed|perl) (?:-\w+ )*-\w?i\b(?:'[^']*'|\"[^\"]*\"|[^;&|\n])*")
-_SUBSTITUTION = re.compile(r"\bs([/|#])\^?(.+?)\$?\1(.*?)\1")
+_IN_PLACE = re.compile(
+    r"\b(?:sed|perl) (?:-\w+ )*(?:-\w?i|--in-place)\b(?:'[^']*'|\"[^\"]*\"|[^;&|\n])*"
+)
+_SUBSTITUTION = re.compile(r"(?<![A-Za-z])s([/|#])\^?(.+?)\$?\1(.*?)\1")
+_WILDCARD = re.compile(r"(?<!\\)(?:\.[*+]|\[)")
 _QUOTED = re.compile(r"'[^']* [^']*'|\"[^\"]* [^\"]*\"")
 _SCRIPT_WRITES = re.compile(r"write_text\(|writeFile|open\([^)]*['\"]w['\"]")
 _LINE_NUMBER = re.compile(r"\s*\d+(?:[\t\u2192]|:| \|)")
@@ -55,7 +58,11 @@ def changes_by_command(command: str) -> Iterator[Change]:
     shell = _HERE_DOCUMENT.sub(r"\2", command)
     for edit in _IN_PLACE.findall(shell):
         found = _SUBSTITUTION.search(edit)
-        old, new = (found[2].replace("\\", ""), found.groups()[-1]) if found else ("", "")
+        old, new = (
+            (_WILDCARD.split(found[2])[0].replace("\\", ""), found.groups()[-1])
+            if found
+            else ("", "")
+        )
         for path in paths_in(_QUOTED.sub("", _SUBSTITUTION.sub("", edit))):
             yield Change(path, old, new)
     for arrow, appends, path in _REDIRECT.findall(_QUOTED.sub("", shell)):

@@ -24,20 +24,21 @@ class Row(Struct, frozen=True):
 
     propose: Callable[[Draft], passes.Proposals]
     reason: Reason  # for the report
-    most: float = 1  # what the pass may take, with what it and `beside` took in earlier rows
-    until: float = 1  # how full it may make the prompt,
+    most: float = 1  # what the pass may take, in this row and any earlier one
+    until: float = 1  # how full it may make the prompt (or DEPTH),
     least: float = 0  # unless that would give it less than this
     misses: int = POLICY.few  # the pass ends after this many proposals in a row that do not fit
+    # Another pass whose spending counts against `most`.
     beside: Callable[[Draft], passes.Proposals] | None = None
 
 
-ROOMY = 1 - POLICY.freed
-DEPTH = 0  # a level that is worked out for each cut; see `_Driver._depth`
+ROOMY = 1 - POLICY.freed  # as full as a prompt may be and still have room for the next turns
+DEPTH = 0  # stands for a level that is worked out for each cut; see `_Driver._depth`
 
 RECALL = Row(passes.recalled, Reason.RECALL, most=POLICY.recall, until=1 - POLICY.slack)
 TABLE = (
-    # The task, the latest request and the newest step. They are shortened to fit beside the user's
-    # newest words.
+    # The frame: the task, the latest request and the newest step. It is shortened to fit beside
+    # the user's newest words.
     Row(passes.frame_at_its_least, Reason.NEWEST),
     Row(passes.words, Reason.WORDS, most=POLICY.words_held, misses=1),
     Row(passes.frame, Reason.NEWEST, misses=POLICY.furthest),
@@ -55,8 +56,8 @@ TABLE = (
     Row(
         passes.journal,
         Reason.JOURNAL,
-        POLICY.journal,
-        POLICY.spare,
+        most=POLICY.journal,
+        until=POLICY.spare,
         least=POLICY.journal_held,
         beside=passes.words,
     ),

@@ -18,7 +18,11 @@ from skein_proxy.trim.steps import TAGGED, Call, Item, Turn, Voice
 _DOCUMENTS = (".md", ".mdx", ".txt", ".rst", ".adoc", ".pdf")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _LOADS = re.compile(r"skill|tool.?search", re.IGNORECASE)  # each of its calls brings another thing
-_CAPTION = re.compile(r"^$|\btool\b|\bresult", re.IGNORECASE)  # of an image that a tool returned
+# What agents write above an image that a tool returned.
+_CAPTION = re.compile(
+    r"(?:images?|media|screenshots?)\S*(?: \w+){1,4} (?:tool|read)", re.IGNORECASE
+)
+_USERS_TAG = re.compile(r"\s*<\w*(?:user|query|task|feedback)")
 
 
 class Facts:
@@ -166,7 +170,10 @@ class Facts:
         elif self.turns and self.turns[-1].voice is Voice.WORK:
             turn.lead = self.turns[-1]
             has_image = any(item.kind is Kind.MEDIA for item in turn.items)
-            is_tagged = all(TAGGED.fullmatch(item.text) for item in turn.items)
+            is_tagged = all(
+                TAGGED.fullmatch(item.text) and not _USERS_TAG.match(item.text)
+                for item in turn.items
+            )
             if is_tagged or (has_image and _CAPTION.search(turn.text)):
                 turn.voice = Voice.NOTE
 
@@ -220,7 +227,7 @@ class Facts:
             name = base_name(change.path)
             self._changes[name] = (*self._changes.get(name, ()), (call, change))
             # A command that failed may have failed before it wrote.
-            if call.action.act is Act.EDIT or not call.outcome.failed:
+            if call.outcome.is_sure and not call.outcome.failed:
                 self.changed.pop(change.path, None)
                 self.changed[change.path] = call
 

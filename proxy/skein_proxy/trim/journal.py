@@ -130,7 +130,7 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
         yield from _sentences(Form.SENTENCE, result, line, (0, len(result.text)), 1)
         quotes = []
     # A small edit is quoted whole, and a large one by what it declares.
-    for change in () if outcome.failed else action.changes:
+    for change in action.changes if outcome.is_sure and not outcome.failed else ():
         added = ["+ " + each for each in change.added()]
         declared = map(clipped, filter(_DECLARES.match, added))
         texts = ["\n".join(added)] if sum(map(len, added)) <= POLICY.passage else declared

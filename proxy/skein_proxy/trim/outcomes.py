@@ -10,13 +10,18 @@ from skein_proxy.trim.actions import Act, Action
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.text import clipped, is_code, lines
 
-_EXIT = r"(?:exit(?:ed)?(?: with)?(?: exit)?[ _]?(?:code|status)|return[ _]?code|^exit)\W{0,3}?"
-_EXIT_CODE = re.compile(_EXIT + r"(-?\d+)", re.IGNORECASE | re.MULTILINE)
+# On a line of its own, after a few words that say what exited, or as a field.
+_EXIT_CODE = re.compile(
+    r"(?:^[\W_]*(?:(?:process|command|script|the|error|finished|failed|completed|with)\W+)*"
+    r"|[{,] ?\")"
+    r"(?:exit(?:ed)?(?: with)?(?: exit)?[ _]?(?:code|status)|return[ _]?code)\W{0,3}?(-?\d+)",
+    re.IGNORECASE | re.MULTILINE,
+)
 _FAILURE_COUNT = re.compile(
     r"(?<![\w.:-])[1-9]\d* (?:(?:test|spec|check|suite|file|type)s? )?"
     r"(?:fail(?:ed|ing|ures?)?|errors?)\b"
     r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]|^\W*fail [1-9]"
-    r"|BUILD FAIL|\"(?:success|ok)\": ?false",
+    r"|^Killed$|^CONFLICT |threshold.* not met|BUILD FAIL|\"(?:success|ok)\": ?false",
     re.IGNORECASE,
 )
 ERROR = re.compile(
@@ -35,33 +40,43 @@ _HARMLESS = re.compile(
     r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])"
     r"|::\S+ PASSED"
 )
+# How a tool says that it could not read.
+_READ_ERROR = re.compile(
+    r"^\W*(?:tool_use_)?error\b|No such file|does not exist|not found", re.IGNORECASE
+)
 # The first such word in an edit's result says whether it was made.
 _VERDICT = re.compile(
-    r"\b(?:(?P<not_applied>errors?|fail\w*|not?|cannot|unable|denied|reject\w*|refus\w*|invalid|must"
-    r"|\w+n't|since|again|\d+ (?:matches|occurrences)|success\W+false)"
-    r"|success\w*|updated|created|applied|edited|wrote|written|replaced|saved)\b",
+    r"\b(?:(?P<not_applied>errors?(?!\W+(?:null|false|found))|fail\w*|no(?! errors)"
+    r"|not|cannot|unable|denied|invalid|must|(?:reject|refus|cancel|abort|skip)\w*|\w+n't"
+    r"|since|again|matches|success\W+false|(?-i:E[A-Z]{3,}(?=:)))"
+    r"|success\w*|updated|created|applied|edited|wrote|written|replaced|saved|done)\b",
     re.IGNORECASE,
 )
 _PATH = re.compile(r"\S*\w[/.]\w\S*")
 _HANDLE = re.compile(
     r"(?:running|started|background)\b.*?\b(?:id|pid|job|session)\W+(?:id\W+)?([\w-]*\d[\w-]*)"
+    r"|(?:running|background)\b.*?\bID: ([\w-]+)"
     r"|^\W*(?:(?:session|job|shell|process|task)[ _]?id|pid)\W+([\w-]+)",
     re.IGNORECASE | re.MULTILINE,
 )
 _ENVELOPE = re.compile(
     r"(?:Chunk ID|Wall time|Original token count): .*|Output:|Process exited with code -?\d+"
-    r"|</?(?:output|content)>|<(returncode|path|type)>.*</\1>"
+    r"|</?(?:output|content|tool_response)>|EXECUTION RESULT of .*|<(returncode|path|type)>.*</\1>"
 )
 # The user's words, where an agent delivers them inside a result.
 _RELAYED = re.compile(
-    r"\buser (?:has |have )?(?:answered|approved|chose|declined|denied|does ?n.t want|interrupted"
-    r"|provided|refused|rejected|replied|responded|said|says|selected|sent)"
-    r"|(?:refused|rejected|denied|declined|cancell?ed) by (?:the )?user",
+    r"\buser (?:has |have )?(?:answered|approved|cancell?ed|chose|declined|denied"
+    r"|d\w+ ?n.t (?:want|allow)|interrupted|provided|refused|rejected"
+    r"|replied|responded|said|says|selected|sent)"
+    r"|(?:refused|rejected|denied|declined|cancell?ed) by (?:the )?user"
+    r"|permission to use.* denied|\bnot approved",
     re.IGNORECASE,
 )
-_REFUSED = re.compile(r"declined|denied|n.t want|refused|rejected|cancel", re.IGNORECASE)
+_REFUSED = re.compile(
+    r"declined|denied|n.t (?:want|allow|approved)|refused|rejected|cancel", re.IGNORECASE
+)
 _TAG_AT_END = re.compile(
-    r"</(\w*(?:remind|steer|user|feedback|answer|rule|instruct)[\w-]*|\w+[_-][\w-]+)>\s*$"
+    r"</(\w*(?:remind|steer|user|feedback|answer|rule|instruct)[\w-]*|(?!tool_)\w+[_-][\w-]+)>\s*$"
 )
 _POINTER = re.compile(
     r"^\W*(?:file )?unchanged|(?:unchanged|not (?:changed|modified)|no changes?) since|see above"
@@ -75,6 +90,7 @@ class Outcome(Struct, frozen=True, gc=False):
     failed: bool
     headline: str  # its most telling line
     details: Sequence[str] = ()  # the next most telling ones, or a short result's own
+    is_sure: bool = True  # False for an edit whose result does not say if it was made
     is_whole: bool = False  # these two leave out nothing that the result said
 
 
@@ -104,12 +120,18 @@ def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
             errors = [] if is_code(said) else list(map(clipped, filter(ERROR.search, said[1:])))
             is_echo = verdict and (first != said[0] or len(said) > 1)  # of the path or the new text
             headline = markers.DONE if is_echo else clipped(said[0])
-            return Outcome(False, headline, errors[: POLICY.quoted], is_whole=len(said) == 1)
+            is_sure = bool(verdict) or len(first) < POLICY.telling
+            return Outcome(False, headline, errors[: POLICY.quoted], is_sure, len(said) == 1)
     is_prose = is_read or action.act in (Act.DELEGATE, Act.ASK)
-    signs = [line for line in said[: 1 if is_prose else None] if not _HARMLESS.search(line)]
+    signs = [] if is_prose and (len(said) > 2 or codes) else said[: 1 if is_prose else None]
+    signs = [line for line in signs if not _HARMLESS.search(line)]
     counts = [] if is_prose else list(filter(_FAILURE_COUNT.search, signs))
-    errors = list(filter(ERROR.search, signs))
-    failed = failed or bool(counts) or _ends_badly(said, errors, has_code=bool(codes))
+    errors = list(filter((_READ_ERROR if is_read else ERROR).search, signs))
+    failed = (
+        failed
+        or bool(counts)
+        or (bool(errors) if is_read else _ends_badly(said, errors, bool(codes)))
+    )
     # A log ends with its verdict, and data starts with what it is.
     last = said[0] if is_prose or "\n" not in result[-POLICY.short :] else said[-1]
     tallies = [] if is_prose else list(filter(_TALLY.search, said))[::-1]
@@ -122,7 +144,9 @@ def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
     if is_whole and (len(said) > 1 or len(said[0]) > POLICY.line or (is_read and not failed)):
         headline, details = headline * (failed and bool(counts or errors)), said
     headline = ", ".join(filter(None, [code * (not _EXIT_CODE.search(headline)), headline]))
-    return Outcome(failed, headline, details if is_whole else details[: POLICY.quoted], is_whole)
+    return Outcome(
+        failed, headline, details if is_whole else details[: POLICY.quoted], is_whole=is_whole
+    )
 
 
 def is_envelope(line: str) -> bool:
@@ -133,7 +157,7 @@ def is_envelope(line: str) -> bool:
 def handle_in(result: str) -> str | None:
     """The id of a job that the call left running."""
     found = _HANDLE.search(result, 0, POLICY.passage)
-    return found and (found[1] or found[2])
+    return found and found[found.lastindex or 0]
 
 
 def has_exit_code(result: str) -> bool:
@@ -142,12 +166,15 @@ def has_exit_code(result: str) -> bool:
 
 def relayed_in(action: Action, result: str) -> str:
     """What seems to be the user's words: a refusal, an answer, or a tagged block at the end."""
-    is_file = action.act is Act.READ and len(result) > POLICY.long
-    if action.act is Act.ASK or (not is_file and _RELAYED.search(result, 0, POLICY.line)):
+    is_file = action.act is Act.READ and (len(result) > POLICY.long or "\n" in result.strip())
+    found = _RELAYED.search(result, 0, POLICY.line)
+    if action.act is Act.ASK or (found and not (is_file and found.start() > POLICY.few)):
         return result.strip()
-    tag = _TAG_AT_END.search(result, max(len(result) - POLICY.line, 0))
-    start = result.rfind(f"<{tag[1]}") if tag else 0
-    return result[start:].strip() if start > 0 else ""
+    end = len(result)
+    for _ in range(POLICY.quoted):  # an agent may add several
+        tag = _TAG_AT_END.search(result, max(end - POLICY.line, 0), end)
+        end = start if tag and (start := result.rfind(f"<{tag[1]}", 0, end)) > 0 else end
+    return result[end:].strip()
 
 
 def points_back(result: str) -> bool:

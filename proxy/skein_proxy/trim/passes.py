@@ -63,7 +63,11 @@ def frame(draft: Draft) -> Proposals:
 
 
 def words(draft: Draft) -> Proposals:
-    """The newest of each kind of note, in part of the budget; then short turns, newest first."""
+    """The user's short turns, newest first, each with the end of the reply before it.
+
+    First, in part of the budget, come the notes: system messages and reminders in mid-conversation.
+    Of those that differ only in their numbers, the newest is enough.
+    """
     floor = draft.left * (1 - POLICY.words)
     for note in islice(reversed(draft.facts.notes.values()), POLICY.postings):
         extra = draft.left - floor - draft.cost(draft.standing(note))
@@ -75,7 +79,7 @@ def words(draft: Draft) -> Proposals:
 
 
 def words_in_view(draft: Draft) -> Proposals:
-    """A cut that only makes room for a reply takes none of the user's short turns."""
+    """In a cut that only makes room for a reply: the user's short turns that were in view."""
     turns = reversed(draft.facts.short_requests) if draft.is_squeeze else ()
     return map(draft.standing, filter(draft.previous.__contains__, turns))
 
@@ -103,7 +107,10 @@ def changed_files(draft: Draft) -> Proposals:
 
 
 def long_texts(draft: Draft) -> Proposals:
-    """The two newest, whole. One that does not fit is shortened enough to free part of the room."""
+    """The two newest long results or pastes that still hold; the newest step's count too.
+
+    One that does not fit whole is shortened enough to free part of the room.
+    """
     for item in draft.facts.newest_long_texts()[:2]:
         standing = draft.standing(draft.facts.turns[item.turn])
         yield from ([*standing, keep] for keep in (draft.item(item), _as_before(draft, item)))
@@ -113,7 +120,7 @@ def long_texts(draft: Draft) -> Proposals:
 
 
 def file_in_hand(draft: Draft) -> Proposals:
-    """The newest long read of the file that is being edited."""
+    """The newest long read of a file that the last few turns changed: whole, or not at all."""
     reads = draft.facts.being_edited()[:1]
     return (draft.whole(draft.facts.turns[item.turn], [item]) for item in reads)
 

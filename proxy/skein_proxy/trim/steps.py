@@ -27,7 +27,9 @@ _PATIENCE = 2  # further assistant turns that a step takes in while a call waits
 
 # An agent without tool calls ends its reply with an action, and answers it with marked-up output.
 _ACTION = re.compile(r"(```|</[\w-]+>|\})\s*$")
-_OUTPUT = re.compile(r"\s*(<[\w-]+>|\[[^\n]*\] Result|\{\s*\"|(observation|output|result):)", re.I)
+_OUTPUT = re.compile(
+    r"\s*(<[\w-]+>|\[[^\n]*\] Result|\{\s*\"|(observation|output|result):|execution result)", re.I
+)
 _TYPED = re.compile(r"\s*(output|result):", re.I)  # how people begin a short message too
 TAGGED = re.compile(r"\s*<([\w-]+)>.*</\1>\s*", re.DOTALL)
 _QUOTES_USER = re.compile(r"<(feedback|answer|user_message)>")
