@@ -20,7 +20,6 @@ _BARE_LINE = re.compile(
     re.MULTILINE,
 )
 _NUMBERED = re.compile(r" *(\d+)(?:[\t\u2192]|: | \| )")
-_INDENTED = re.compile(r"\n*(?: *\d+[\t:\u2192]|[+-])?[ \t]")
 
 
 class Source(Struct, frozen=True, gc=False, eq=False):
@@ -40,7 +39,6 @@ class Block(Struct, frozen=True, gc=False, eq=False):
     names: tuple[str, ...]  # the garbage collector need not walk a tuple of texts
     lines: tuple[str, ...]  # bare, as the model would write them
     section: Section
-    is_indented: bool
 
 
 def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
@@ -92,5 +90,4 @@ def _blocks(call: Call, item: Item, text: str, files: Sequence[str]) -> Iterator
                 tuple(names_in(part)),
                 tuple(_BARE_LINE.findall(part)),
                 section,
-                bool(_INDENTED.match(part)),
             )

@@ -65,7 +65,7 @@ TABLE = (
     RECALL,
     # The working set, and whole turns where there is little to put in it.
     Row(passes.excerpts, Reason.RECORD, until=DEPTH),
-    Row(passes.rest_of_late_results, Reason.RECORD, most=POLICY.completing, until=POLICY.spare),
+    Row(passes.rest_of_late_results, Reason.RECORD, most=POLICY.files, until=POLICY.spare),
     Row(passes.recent_turns, Reason.RECENT, until=DEPTH, misses=1),
 )
 

@@ -19,27 +19,25 @@ class Policy(Struct, frozen=True):
     few: int = 8  # the latest turns, a pass's misses in a row, or repeats of a line
     quoted: int = 4  # lines that the journal quotes from a long result
     furthest: int = 2000  # turns that the journal reaches back
-    reserve: int = 32_000  # tokens of old lines that a later cut may bring back; a room at least
-    era: int = 262_144  # tokens of history that a replay covers at most
+    era: int = 262_144  # tokens of history that a replay covers at most,
     era_rooms: int = 3  # or this many rooms, if that is more
 
     # The most that each kind of material takes, as a share of the room.
     words: float = 1 / 3  # the user's
     words_held: float = 1 / 8  # of those, what stays even if the frame must be shortened for it
     relayed: float = 1 / 16  # the user's words inside tool results
-    files: float = 1 / 16  # the names of changed files
+    files: float = 1 / 16  # the names of changed files; and each way of making a file's text whole
     steering: float = 1 / 4  # and, apart from that, the file that is being edited
     journal_held: float = 1 / 8  # of the journal, what stays beside long texts that fill the room
     journal: float = 0.36  # with the user's words; past that it is thinned
     thinned: float = 0.72  # to this share of it
-    completing: float = 1 / 16  # to make whole the late results that are half in view
     recall: float = 1 / 16
     small: float = 0.1  # a small step
 
     # How full a cut leaves the room.
     freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
     slack: float = 1 / 32  # left free because sizes are estimates
-    spare: float = 0.77  # the journal and what steers the work stop here
+    spare: float = 0.76  # the journal and what steers the work stop here
     depth: float = 0.545  # the working set stops at this share of the room that is not cached
     depth_least: float = 0.1  # but gets at least this share of the room that is still free
     rung: float = 0.99  # the room is rounded down to a power of this
@@ -56,26 +54,22 @@ class Policy(Struct, frozen=True):
     length_power: float = -0.2  # of a long text's length
     half_life: float = 500  # turns
 
-    # The worth of a line in the working set. A name that was seen once is worth about 1.
-    fading: float = 0.99  # what is left of a use or a sighting after each further turn
+    # The worth of a line in the working set. A name that nobody has written is worth 1.
+    fading: float = 0.99  # what is left of a use after each further turn
     talk_fading: float = 0.85  # the same for a word of the topic
     forgotten: float = 0.05  # a faded count below this is dropped
-    seen_power: float = 0.25  # of how often it was seen
     written: float = 2.0  # a line that the model wrote, against one that it read
     used: float = 6.0  # for a name or a line that the model or the user wrote
     file_name: float = 4.0  # a file's name, against any other
     searched: float = 3.0  # a name from a call about no single file, such as a search or a build
-    indented: float = 1.9  # such a line is more often code than a log's or a listing's
     section: int = 16  # lines that are compared with the topic together
     text_power: float = 1.8  # of the topic in a section's text
     file_power: float = 1.35  # of the topic in its file's name
     age_power: float = -0.5  # of its age in turns
-    copy_power: float = 0.35  # of its text's length: the model copies from long texts,
-    rarity_power: float = -1.3  # and from those in the project's everyday words
-    copied: float = 0.1  # a whole line, against a name
+    copy_power: float = 0.35  # of its text's length: the model copies from long texts
+    copied: float = 0.04  # a whole line, against a name
     gap_tokens: int = 7  # a gap's mark and the break in the text, which a line beside another saves
     heading: int = 24  # tokens that say where an excerpt is from
-    joining: float = 0.3  # for closing a gap, so that excerpts read as text
     any_text: float = 0.001  # for each token, so that spare room goes to the newest text
 
     # Matching text to a request.

@@ -31,16 +31,12 @@ class Pool(Struct, frozen=True):
     turns: int = 0  # how many it has taken in
     blocks: Sequence[Block] = ()  # in their order
     used: Mapping[str, float] = {}  # turns that wrote each name and each line
-    seen: Mapping[str, float] = {}  # blocks that had it
     talk: Mapping[str, float] = {}  # turns that had each word of the topic
 
     def with_turns(self, facts: Facts) -> "Pool":
         """With the new turns' blocks, and without the blocks that those turns made untrue."""
         turns, passed = facts.turns, len(facts.turns) - self.turns
-        used, seen = (
-            _faded(self.used, POLICY.fading**passed),
-            _faded(self.seen, POLICY.fading**passed),
-        )
+        used = _faded(self.used, POLICY.fading**passed)
         talk = _faded(self.talk, POLICY.talk_fading**passed)
         blocks = list(self.blocks)
         for turn in turns[self.turns :]:
@@ -48,18 +44,13 @@ class Pool(Struct, frozen=True):
             blocks += new
             age = len(turns) - turn.number
             _count(used, written, POLICY.fading**age)
-            _count(
-                seen,
-                (key for block in new for key in block.names + block.lines),
-                POLICY.fading**age,
-            )
             _count(talk, words, POLICY.talk_fading**age)
         true: list[Block] = []
         for source, group in groupby(blocks, attrgetter("source")):
             own = list(group)
             untrue = facts.untrue(source.call, source.item, [each.text for each in own], self.turns)
             true += [block for at, block in enumerate(own) if at not in untrue] if untrue else own
-        return Pool(len(turns), true, used, seen, talk)
+        return Pool(len(turns), true, used, talk)
 
     def pruned(self, kept: Set[Block], runners_up: Iterable[Block], tokens: int) -> "Pool":
         """With the kept blocks, and that many tokens of those that a later cut may bring back."""
@@ -88,7 +79,6 @@ class Ranking:
             for name in set(names)
         }
         for key, worth in self._worths.items():
-            worth *= (1 + pool.seen.get(key, 0)) ** POLICY.seen_power
             self._worths[key] = worth * (1 + POLICY.used * math.sqrt(pool.used.get(key, 0)))
         self._show(names_in(quoted), *(block.names + block.lines for block in in_view))
         self._heap = sorted((-self._score(number), -number) for number in range(len(blocks)))
@@ -110,7 +100,7 @@ class Ranking:
             if heap and entry > heap[0]:
                 heapq.heappush(heap, entry)
                 continue
-            yield self._blocks[number], len(self._taken.intersection(self._neighbours(number)))
+            yield self._blocks[number], self._joined(number)
             self._taken.add(number)
             self._show(self._blocks[number].names, self._blocks[number].lines)
             for other in self._neighbours(number):
@@ -135,18 +125,18 @@ class Ranking:
         ]
 
     def _score(self, number: int) -> float:
-        block, worth_of, taken = self._blocks[number], self._worths.__getitem__, self._taken
+        block, worth_of = self._blocks[number], self._worths.__getitem__
         for_names, for_lines = self._factors[block.section]
-        for_lines *= POLICY.indented if block.is_indented else 1
         worth = sum(map(worth_of, block.names)) * for_names
         worth += sum(map(worth_of, block.lines)) * for_lines
         worth *= 1 if block.source.item.kind is Kind.RESULT else POLICY.written
-        tokens = block.tokens + POLICY.gap_tokens
-        if number - 1 in taken or number + 1 in taken:
-            joined = len(taken.intersection(self._neighbours(number)))
-            tokens -= POLICY.gap_tokens * joined
-            worth += POLICY.joining * for_names * (joined == 2)
+        tokens = block.tokens + POLICY.gap_tokens * (1 - self._joined(number))
         return worth / max(tokens, 1) + POLICY.any_text * for_names
+
+    def _joined(self, number: int) -> int:
+        """How many of its neighbours have been taken."""
+        is_near = number - 1 in self._taken or number + 1 in self._taken  # which is quick to tell
+        return len(self._taken.intersection(self._neighbours(number))) if is_near else 0
 
 
 def _factors(section: Section, topic: Topic, turns: int) -> tuple[float, float]:
@@ -157,7 +147,6 @@ def _factors(section: Section, topic: Topic, turns: int) -> tuple[float, float]:
         * (turns - section.turn) ** POLICY.age_power
     )
     copied = POLICY.copied * section.length**POLICY.copy_power
-    copied *= (1 + topic.rarity(section)) ** POLICY.rarity_power
     # A name is of use far from its section too, so relevance counts less for it.
     return math.sqrt(relevance) * (1 if section.files else POLICY.searched), relevance * copied
 

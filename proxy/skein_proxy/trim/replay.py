@@ -139,7 +139,7 @@ class Replay:
         carried.pool = carried.pool.pruned(
             draft.blocks_in_view(),
             draft.ranking.runners_up(),
-            max(facts.room_in_tokens, POLICY.reserve),
+            max(facts.room_in_tokens, POLICY.era // POLICY.few),
         )
         return prompt
 

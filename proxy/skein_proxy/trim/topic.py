@@ -36,9 +36,9 @@ class Topic:
     def __init__(self, talk: Mapping[str, float], sections: Sequence[Section]) -> None:
         spread = Counter(chain.from_iterable(section.words for section in sections))
         most = math.log(len(sections) + 1)
-        self._rarities = {word: most - math.log(count + 1) for word, count in spread.items()}
+        rarities = {word: most - math.log(count + 1) for word, count in spread.items()}
         self._weights = dict.fromkeys(spread, 0.0) | {
-            word: min(count, 2) * self._rarities.get(word, most) for word, count in talk.items()
+            word: min(count, 2) * rarities.get(word, most) for word, count in talk.items()
         }
 
     def in_text(self, section: Section) -> float:
@@ -53,10 +53,6 @@ class Topic:
     def in_words(self, words: Sequence[str]) -> float:
         """For the words of one name."""
         return sum(self._weights.get(word, 0) for word in words) / (len(words) + 1 / 2)
-
-    def rarity(self, section: Section) -> float:
-        """Low where a section is in the project's everyday words."""
-        return sum(map(self._rarities.__getitem__, section.words)) / (len(section.words) + 1)
 
 
 def talk_of(turn: Turn, arguments: Iterable[str]) -> set[str]:
