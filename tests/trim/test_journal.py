@@ -68,6 +68,7 @@ def line_with(sent, text):
         (f"{LOG}\nRan 9 tests in 0.1s\n\nFAILED (failures=3)", "failures=3"),
         (f"{LOG}\nTraceback (most recent call last):\n  a.py\nKeyError: 'port'", "Traceback"),
         (f"{LOG}\nJest: coverage threshold for lines not met\nTests: 12 passed", "threshold"),
+        (f"{LOG}\n12 passed\n ELIFECYCLE Command failed with exit code 1.", "exit code 1"),
         (f"{LOG}\n12 passed\nKilled", "Killed"),
         (f"{LOG}\n\nCommand exited with code 2", "code 2"),
         (f'{{"output": {json.dumps(LOG)}, "metadata": {{"exit_code": 137}}}}', "137"),
@@ -221,6 +222,14 @@ def test_a_read_that_stays_is_shown_with_the_edit_that_changed_it(api):
     text = send(messages + ordinary(range(3, 150)), CEILING, api=api).text
     assert f"[server]\n{markers.REPLACED}\n{code(25, 7)}\n{markers.CHANGED_LATER}" in text
     assert "config.toml: ok\n  + timeout = 90" in text
+
+
+def test_a_command_that_the_user_refused_changes_no_file(api):
+    messages = [user("Check config.toml."), *step(1, CONFIG, arguments={"path": "config.toml"})]
+    messages += step(2, "The user refused this.", tool="bash", arguments=EDITS["sed"][1])
+    assert (
+        send(messages + ordinary(range(3, 43)), CEILING, api=api).messages[2]["content"] == CONFIG
+    )
 
 
 def test_an_excerpt_says_if_its_file_has_changed_since(api):

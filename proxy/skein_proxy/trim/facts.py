@@ -196,7 +196,10 @@ class Facts:
         action, result = call.action, call.result
         if call.results:
             self._add_run(call)
-        if action.changes and not (action.act is Act.EDIT and call.outcome.failed):
+        # A command that failed may have written first, but not one that the user refused.
+        if action.changes and not (
+            call.outcome.failed and (action.act is Act.EDIT or call.relayed == result.strip() != "")
+        ):
             self._add_changes(call)
         if words := call.relayed:
             self.relayed.setdefault(_NUMBER.sub("0", words) if words[0] == "<" else words, call)
@@ -226,7 +229,6 @@ class Facts:
         for change in call.action.changes:
             name = base_name(change.path)
             self._changes[name] = (*self._changes.get(name, ()), (call, change))
-            # A command that failed may have failed before it wrote.
             if call.outcome.is_sure and not call.outcome.failed:
                 self.changed.pop(change.path, None)
                 self.changed[change.path] = call

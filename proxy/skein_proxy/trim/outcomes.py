@@ -10,10 +10,10 @@ from skein_proxy.trim.actions import Act, Action
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.text import clipped, is_code, lines
 
-# On a line of its own, after a few words that say what exited, or as a field.
+# Only where a tool reports one: a commit's subject or a test's name may speak of an exit code too.
 _EXIT_CODE = re.compile(
     r"(?:^[\W_]*(?:(?:process|command|script|the|error|finished|failed|completed|with)\W+)*"
-    r"|[{,] ?\")"
+    r"|[{,] ?\"|failed with |non-zero |(?=exited with))"
     r"(?:exit(?:ed)?(?: with)?(?: exit)?[ _]?(?:code|status)|return[ _]?code)\W{0,3}?(-?\d+)",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -91,7 +91,7 @@ class Outcome(Struct, frozen=True, gc=False):
     headline: str  # its most telling line
     details: Sequence[str] = ()  # the next most telling ones, or a short result's own
     is_sure: bool = True  # False for an edit whose result does not say if it was made
-    is_whole: bool = False  # these two leave out nothing that the result said
+    is_whole: bool = False  # the headline and details leave out nothing that the result said
 
 
 def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
@@ -114,14 +114,9 @@ def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
     said = [line for line in parts if line.strip() and not is_envelope(line)]
     if not said:
         return Outcome(failed, code or ("" if words else markers.NO_OUTPUT), is_whole=True)
-    if action.act is Act.EDIT and not failed:
-        verdict = _VERDICT.search(first := _PATH.sub("", said[0]))
-        if not (failed := bool(verdict and verdict["not_applied"])):
-            errors = [] if is_code(said) else list(map(clipped, filter(ERROR.search, said[1:])))
-            is_echo = verdict and (first != said[0] or len(said) > 1)  # of the path or the new text
-            headline = markers.DONE if is_echo else clipped(said[0])
-            is_sure = bool(verdict) or len(first) < POLICY.telling
-            return Outcome(False, headline, errors[: POLICY.quoted], is_sure, len(said) == 1)
+    if action.act is Act.EDIT and not failed and (made := _of_edit(said)):
+        return made
+    failed = failed or action.act is Act.EDIT
     is_prose = is_read or action.act in (Act.DELEGATE, Act.ASK)
     signs = [] if is_prose and (len(said) > 2 or codes) else said[: 1 if is_prose else None]
     signs = [line for line in signs if not _HARMLESS.search(line)]
@@ -180,6 +175,17 @@ def relayed_in(action: Action, result: str) -> str:
 def points_back(result: str) -> bool:
     """Whether a result only says that an earlier one still holds."""
     return len(result) <= POLICY.short and bool(_POINTER.search(result))
+
+
+def _of_edit(said: Sequence[str]) -> Outcome | None:
+    """None if these lines say that the edit was not made."""
+    verdict = _VERDICT.search(first := _PATH.sub("", said[0][: POLICY.short]))
+    errors = [] if is_code(said) else list(map(clipped, filter(ERROR.search, said[1:])))
+    is_echo = verdict and (first != said[0] or len(said) > 1)  # of the path or the new text
+    headline = markers.DONE if is_echo else clipped(said[0])
+    is_sure = bool(verdict) or len(first) < POLICY.telling
+    made = Outcome(False, headline, errors[: POLICY.quoted], is_sure, is_whole=len(said) == 1)
+    return None if verdict and verdict["not_applied"] else made
 
 
 def _ends_of(result: str) -> str:

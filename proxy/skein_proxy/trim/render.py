@@ -57,42 +57,33 @@ class _Renderer:
         self._after: dict[Item, list[Line]] = defaultdict(list)
         self._reasons: dict[Item, Reason] = {}
         self._recorded: dict[int, list[int]] = defaultdict(list)  # folded turns, by their host's
+        self._owes_note = False  # the model's last words were shortened, and nothing has said so
 
     def shown(self) -> dict[int, Shown]:
         self._place_working_set(self._place_journal())
-        for host, group in groupby(
-            sorted(self._things[Recalled], key=lambda each: each.host.place), lambda each: each.host
-        ):
+        recalled = sorted(self._things[Recalled], key=lambda each: each.host.place)
+        for host, group in groupby(recalled, lambda each: each.host):
             side = self._after if host.kind is Kind.RESULT else self._before
             side[host] += self._wording.recalled(each.passage for each in group)
             self._reasons.setdefault(host, Reason.RECALL)
-        shown, is_shortened = {}, False
-        for turn in sorted(self._turns, key=lambda turn: turn.number):
-            own = {item: edit for item in turn.items if (edit := self._own(turn, item))}
-            # No marker goes into the model's words, so the message after them tells of the gap.
-            is_shortened |= any(map(turn.is_the_models, own))
-            notes = {}
-            if is_shortened and (hosts := turn.results or _hosts_in(turn)):
-                notes, is_shortened = (
-                    {hosts[0]: self._wording.marker(markers.REPLY_SHORTENED)},
-                    False,
-                )
-            # An order must not seem to stand when the turn that may have withdrawn it is gone.
-            following = self._facts.request_after(turn)
-            for item in _hosts_in(turn)[-1:] if following and following not in self._kept else ():
-                self._after[item].append(self._wording.marker(markers.TURNS_MISSING))
-            edits = (
-                (item, self._edit(item, own.get(item), notes.get(item))) for item in turn.items
-            )
-            reason = self._kept[turn].reason if turn in self._kept else None
-            shown[turn.number] = shown_as(
-                self._draft,
-                turn,
-                {item.place: edit for item, edit in edits if edit},
-                reason or Reason.CARRIER,
-                self._recorded.get(turn.number, ()),
-            )
-        return shown
+        turns = sorted(self._turns, key=lambda turn: turn.number)
+        return {turn.number: self._turn(turn) for turn in turns}
+
+    def _turn(self, turn: Turn) -> Shown:
+        """Call it for each turn in order."""
+        own = {item: edit for item in turn.items if (edit := self._own(turn, item))}
+        # No marker goes into the model's words, so the message after them tells of the gap.
+        self._owes_note |= any(map(turn.is_the_models, own))
+        noted = (turn.results or _hosts_in(turn))[:1] if self._owes_note else []
+        self._owes_note &= not noted
+        # An order must not seem to stand when the turn that may have withdrawn it is gone.
+        following = self._facts.request_after(turn)
+        for item in _hosts_in(turn)[-1:] if following and following not in self._kept else ():
+            self._after[item].append(self._wording.marker(markers.TURNS_MISSING))
+        edited = ((item, self._edit(item, own.get(item), item in noted)) for item in turn.items)
+        edits = {item.place: edit for item, edit in edited if edit}
+        reason = (self._kept[turn].reason if turn in self._kept else None) or Reason.CARRIER
+        return shown_as(self._draft, turn, edits, reason, self._recorded.get(turn.number, ()))
 
     def _place_journal(self) -> tuple[Item, list[Line]] | None:
         """Give each stretch of folded work a host. Returns where the working set can follow."""
@@ -181,22 +172,19 @@ class _Renderer:
             self._reasons[item] = Reason.RECORD
             self._recorded[item.turn] += [block.source.call.turn for block in blocks]
 
-    def _edit(self, item: Item, own: Edit | None, note: Line | None) -> Edit | None:
+    def _edit(self, item: Item, own: Edit | None, has_note: bool) -> Edit | None:
         """An item's own text with all that stands around it; None if it is as it came."""
         before, after = self._before.get(item, []), self._after.get(item, [])
-        if not (note or before or after):
+        if not (has_note or before or after):
             return own
+        own = self._draft.without_media(item) if item.kind is Kind.MEDIA else own
         reason = own.reason if own else Reason.NOTED
         reason = reason if reason.fate is Fate.SHORTENED else self._reasons.get(item, reason)
-        divider = [self._wording.marker(markers.THIS_RESULT)] * bool(
-            before and item.kind is Kind.RESULT
-        )
-        body = (own.text, own.size.tokens) if own else (item.text, item.size.tokens)
-        own_media = self._draft.without_media(item) if item.kind is Kind.MEDIA else None
-        body = (own_media.text, own_media.size.tokens) if own_media else body
-        return edit_of(
-            item, *together([*filter(None, [note]), *before, *divider, body, *after]), reason
-        )
+        note = [self._wording.marker(markers.REPLY_SHORTENED)] if has_note else []
+        if before and item.kind is Kind.RESULT:
+            before = [*before, self._wording.marker(markers.THIS_RESULT)]
+        body = (own or item).text, (own or item).size.tokens
+        return edit_of(item, *together([*note, *before, body, *after]), reason)
 
     def _own(self, turn: Turn, item: Item) -> Edit | None:
         """What stands for an item's own text; None if that is whole."""
