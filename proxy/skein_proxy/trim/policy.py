@@ -37,8 +37,8 @@ class Policy(Struct, frozen=True):
     # How full a cut leaves the room.
     freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
     slack: float = 1 / 32  # left free because sizes are estimates
-    spare: float = 0.76  # the journal and what steers the work stop here
-    depth: float = 0.545  # the working set stops at this share of the room that is not cached
+    spare: float = 0.74  # the journal and what steers the work stop here
+    depth: float = 0.54  # the working set stops at this share of the room that is not cached
     depth_least: float = 0.1  # but gets at least this share of the room that is still free
     rung: float = 0.99  # the room is rounded down to a power of this
 
