@@ -18,9 +18,10 @@ _EXIT_CODE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FAILURE_COUNT = re.compile(
-    r"(?<![\w.:-])[1-9]\d* (?:(?:test|spec|check|suite|file|type)s? )?"
+    r"(?<!task )(?<!item )(?<!step )(?<!job )(?<!attempt )(?<!request )"  # such a number is a name
+    r"(?<![\w.:#-])[1-9]\d* (?:(?:test|spec|check|suite|file|type)s? )?"
     r"(?:fail(?:ed|ing|ures?)?|errors?)\b"
-    r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]|^\W*fail [1-9]"
+    r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]\d*+(?! \|(?! [A-Za-z]+:))|^\W*fail [1-9]"
     r"|^Killed$|^CONFLICT |threshold.* not met|BUILD FAIL|\"(?:success|ok)\": ?false",
     re.IGNORECASE,
 )
@@ -29,16 +30,16 @@ ERROR = re.compile(
     r"|[\u2715-\u2718\xd7] )"
     r"|\b(?:FAIL(?:ED|URE)?|ERROR|FATAL)\b|(?:Error|Exception|\berror)(?:\[\w+\]| [A-Z]+\d+)?:"
     r"|: \*\*\*|command not found|No such file|Permission denied|Segmentation fault|timed out"
-    r"|undefined reference|^\S+\.go:\d+:\d+: "
+    r"|undefined reference|[1-9] failed|^\S+\.go:\d+:\d+: "
 )
 _PASSED = re.compile(r"\d+ (?:tests? )?pass|^OK\b|^ok\s|^PASS|BUILD SUCCESS|\b0 fail")
 _TALLY = re.compile(
     r"\d+ (?:tests? )?(?:pass|files? changed|warning)|^Ran \d+|^\[[\w/.-]+ [0-9a-f]{7,}\]|https?://"
 )
-# A test's name or a commit's subject may speak of failures.
+# A test's name, a commit's subject or a field in source code may speak of failures.
 _HARMLESS = re.compile(
     r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])"
-    r"|::\S+ PASSED"
+    r"|::\S+ PASSED|^\W*error\??: [^:]*[;,]$"
 )
 # How a tool says that it could not read.
 _READ_ERROR = re.compile(
@@ -52,6 +53,7 @@ _VERDICT = re.compile(
     r"|success\w*|updated|created|applied|edited|wrote|written|replaced|saved|done)\b",
     re.IGNORECASE,
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PATH = re.compile(r"\S*\w[/.]\w\S*")
 _HANDLE = re.compile(
     r"(?:running|started|background)\b.*?\b(?:id|pid|job|session)\W+(?:id\W+)?([\w-]*\d[\w-]*)"
@@ -110,7 +112,7 @@ def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
     if is_read and len(result) > POLICY.long and not failed:
         return Outcome(False, "")
     result = result.rstrip().removesuffix(words)  # they get entries of their own
-    parts = (result[start:end].strip("\r\n") for start, end in lines(result))
+    parts = (_COLOUR.sub("", result[start:end]).strip("\r\n") for start, end in lines(result))
     said = [line for line in parts if line.strip() and not is_envelope(line)]
     if not said:
         return Outcome(failed, code or ("" if words else markers.NO_OUTPUT), is_whole=True)
