@@ -347,7 +347,7 @@ def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
 
 
 def test_a_late_result_is_not_left_with_a_small_gap():
-    text, large = code(30, 1), [step(n, noise(7000, n)) for n in (2, 3, 4)]
+    text, large = code(36, 1), [step(n, noise(7000, n)) for n in (2, 3, 4)]
     messages = opening() + step(1, text) + [message for each in large for message in each]
     shares = [send(messages, limit).share_of(text) for limit in range(11000, 14200, 250)]
     assert 1 in shares

@@ -141,9 +141,7 @@ class _Driver:
         for proposal in row.propose(draft):
             cost = draft.cost(proposal)
             # The first proposal of all is always taken, since there is no prompt without it.
-            misses = (
-                misses + 1 if draft.kept and not cost.within(draft.left.at_least(Size())) else 0
-            )
+            misses = misses + 1 if draft.kept and not self._allows(row, cost) else 0
             if misses == row.misses:
                 return
             if not misses:
@@ -152,6 +150,12 @@ class _Driver:
                     draft.kept.setdefault(keep.what, keep)
                 draft.left, self._size = draft.left - cost, self._size + cost
                 self.spent[row.propose] += cost
+
+    def _allows(self, row: Row, cost: Size) -> bool:
+        """The depth is only an aim. A nearly empty prompt may pass it by half of a proposal."""
+        is_low = (self._size * 2 + cost).within(self._limit)
+        has_slack = row.until == DEPTH and is_low and not self._squeeze
+        return (cost * (1 / 2) if has_slack else cost).within(self.draft.left.at_least(Size()))
 
     def _budget(self, row: Row) -> Size:
         room = self.draft.facts.room

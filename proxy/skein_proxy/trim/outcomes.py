@@ -39,7 +39,7 @@ _TALLY = re.compile(
 # A test's name, a commit's subject or a field in source code may speak of failures.
 _HARMLESS = re.compile(
     r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])"
-    r"|::\S+ PASSED|^\W*error\??: [^:]*[;,]$"
+    r"|::\S+ PASSED|^\W*(?:[a-z]+E|e)rror\??: [^:]*[;,]$"
 )
 # How a tool says that it could not read.
 _READ_ERROR = re.compile(
