@@ -14,7 +14,7 @@ from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.policy import Policy
 from skein_proxy.trim.report import Fate, Reason
 from skein_proxy.trim.size import UNLIMITED, Size
-from skein_proxy.trim.steps import split
+from skein_proxy.trim.splitting import split
 from tests.support import conversations as make
 from tests.support.conversations import assistant, code, opening, request, step, user
 from tests.support.doubles import guard_tokens

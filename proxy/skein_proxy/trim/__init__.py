@@ -3,7 +3,8 @@
 A trimmed prompt is the task, then a **journal** of what happened, then a **working set** of
 verbatim old lines, then the recent steps. Start at the table in `cut`.
 
-    the model    conversation, which every API is read into; size; steps, the history in turns
+    the model    conversation, which every API is read into; size; steps, its turns and calls;
+                 splitting, how messages become those
     the facts    facts, the indexes over the history; actions, changes and outcomes, what each
                  call did to which file and how it ended
     the policy   policy, every share and weight

@@ -96,8 +96,8 @@ class Outcome(Struct, frozen=True, gc=False):
     is_whole: bool = False  # the headline and details leave out nothing that the result said
 
 
-def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
-    """`is_error` is the API's own flag."""
+def outcome_of(action: Action, result: str, words: str, is_error: bool) -> Outcome:
+    """`words` are what `relayed_in` found in the result. `is_error` is the API's own flag."""
     # In what a read gives, an exit code or an error past the first line is only the file's text.
     is_read = action.act is Act.READ
     ends = (
@@ -105,7 +105,7 @@ def outcome_of(action: Action, result: str, is_error: bool) -> Outcome:
         if is_read and not action.is_shell
         else _ends_of(result)
     )
-    codes, words = _EXIT_CODE.findall(ends), relayed_in(action, result)
+    codes = _EXIT_CODE.findall(ends)
     code = next((f"exit code {each}" for each in codes if each.strip("-0")), "")
     refusal = not words.startswith("<") and _RELAYED.search(words, 0, POLICY.line)
     failed = is_error or bool(code) or bool(refusal and _REFUSED.search(refusal[0]))

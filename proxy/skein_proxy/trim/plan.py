@@ -11,7 +11,8 @@ from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.replay import Replay
 from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Trim
 from skein_proxy.trim.size import Costs, Size
-from skein_proxy.trim.steps import Voice, split
+from skein_proxy.trim.splitting import split
+from skein_proxy.trim.steps import Voice
 
 _LOOSE_STEPS = 3  # a client may still change the last few: some move `cache_control` about
 

@@ -19,6 +19,7 @@ class Policy(Struct, frozen=True):
     few: int = 8  # the latest turns, a pass's misses in a row, or repeats of a line
     quoted: int = 4  # lines that the journal quotes from a long result
     furthest: int = 2000  # turns that the journal reaches back
+    reserve: int = 32_768  # tokens of old lines that a later cut may bring back; a room at least
     era: int = 262_144  # tokens of history that a replay covers at most,
     era_rooms: int = 3  # or this many rooms, if that is more
 

@@ -26,7 +26,8 @@ from skein_proxy.trim.recall import Library
 from skein_proxy.trim.render import shown_as
 from skein_proxy.trim.report import Reason, Shown
 from skein_proxy.trim.size import Costs, Size
-from skein_proxy.trim.steps import Turn, Voice, turns_of
+from skein_proxy.trim.splitting import turns_of
+from skein_proxy.trim.steps import Turn, Voice
 
 _WORK = (Kind.RESULT, Kind.ARGUMENTS, Kind.INPUT, Kind.MEDIA)
 
@@ -139,7 +140,7 @@ class Replay:
         carried.pool = carried.pool.pruned(
             draft.blocks_in_view(),
             draft.ranking.runners_up(),
-            max(facts.room_in_tokens, POLICY.era // POLICY.few),
+            max(facts.room_in_tokens, POLICY.reserve),
         )
         return prompt
 

@@ -1,0 +1,150 @@
+"""Splitting a history into steps, and each step into turns."""
+
+import re
+from collections.abc import Sequence
+
+from skein_proxy.trim.conversation import Kind, Message, Role
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.size import Costs, Size
+from skein_proxy.trim.steps import Call, Item, Turn, Voice
+
+_PATIENCE = 2  # further assistant turns that a step takes in while a call waits for its result
+
+# An agent without tool calls ends its reply with an action, and answers it with marked-up output.
+_ACTION = re.compile(r"(```|</[\w-]+>|\})\s*$")
+_OUTPUT = re.compile(
+    r"\s*(<[\w-]+>|\[[^\n]*\] Result|\{\s*\"|(observation|output|result):|execution result)", re.I
+)
+_TYPED = re.compile(r"\s*(output|result):", re.I)  # how people begin a short message too
+_QUOTES_USER = re.compile(r"<(feedback|answer|user_message)>")
+
+
+def split(messages: Sequence[Message], start: int = 0) -> list[range]:
+    """The opening, then each assistant turn with the messages that answer it.
+
+    A boundary depends only on the messages before it, so appending one never moves it.
+    """
+    starts, waiting, waited = [start], 0, 0
+    previous = Role.ASSISTANT if start else Role.USER
+    for index in range(start, len(messages)):
+        message = messages[index]
+        if message.role is Role.ASSISTANT and previous is not Role.ASSISTANT:
+            if waiting > 0 and previous is Role.TOOL and waited < _PATIENCE:
+                waited += 1
+            else:
+                starts.append(index)
+                waiting = waited = 0
+        waiting += len(message.calls) - max(len(message.answers), message.role is Role.TOOL)
+        if message.role is not Role.SYSTEM or not waiting:
+            previous = message.role
+    return list(map(range, starts, [*starts[1:], len(messages)]))
+
+
+def turns_of(messages: Sequence[Message], step: range, costs: Costs, has_calls: bool) -> list[Turn]:
+    """The turns of one step. `has_calls` says that the conversation has made a real tool call."""
+    acting = _acting(messages, step, has_calls)
+    turns: list[Turn] = []
+    work = None
+    for index in step:
+        message = messages[index]
+        items, frame = _items(message, index, costs), costs.of_frame(message)
+        if message.role is Role.SYSTEM:
+            turns.append(Turn(Voice.NOTE, [index], items, frame))
+        elif index in acting:
+            if work is None:
+                work = Turn(Voice.WORK, [], [], Size())
+                turns.append(work)
+            if message.role is Role.USER and message.answers:
+                # One message holds both results and the user's words, which may part ways.
+                words = [item for item in items if item.call is None]
+                items = [item for item in items if item.call is not None]
+                turns.append(Turn(Voice.REQUEST, [index], words, frame, by_user=True))
+                frame = Size(0, frame.guard_bytes)
+            elif message.role is Role.USER:
+                work.by_user = True
+                for item in items:
+                    item.kind = Kind.RESULT if item.kind is Kind.TEXT else item.kind
+            _extend(work, index, items, frame)
+        elif message.role is Role.USER:
+            turns.append(Turn(Voice.REQUEST, [index], items, frame, by_user=True))
+        elif message.joined and turns:
+            _extend(turns[-1], index, items, frame)
+        else:
+            turns.append(Turn(Voice.REPLY, [index], items, frame))
+    if work:
+        work.calls = _calls(work.items)
+    return turns
+
+
+def _acting(messages: Sequence[Message], step: range, has_calls: bool) -> set[int]:
+    """The step's messages that make calls or answer them."""
+    first = next((index for index in step if messages[index].calls), None)
+    if first is not None:
+        while first > step.start and messages[first].joined:
+            first -= 1
+        rest = ((index, messages[index]) for index in range(first, step.stop))
+        return {
+            index for index, message in rest if message.role is not Role.USER or message.answers
+        }
+    answer = next((index for index in step if messages[index].role is not Role.ASSISTANT), None)
+    if answer is None or answer == step.start:
+        return set()
+    if messages[answer].role is Role.TOOL:
+        while answer < step.stop and messages[answer].role is Role.TOOL:
+            answer += 1
+        return set(range(step.start, answer))
+    if not has_calls and _is_output(messages[answer - 1], messages[answer]):
+        return set(range(step.start, answer + 1))
+    return set()
+
+
+def _is_output(reply: Message, answer: Message) -> bool:
+    """Whether a user message is really a result. In doubt, it is the user's own words."""
+    if answer.role is not Role.USER or not (reply.pieces and answer.pieces):
+        return False
+    text = "\n".join(piece.text[: POLICY.short] for piece in answer.pieces)
+    if _QUOTES_USER.search(text) or (len(text) < POLICY.short and _TYPED.match(text)):
+        return False
+    return bool(
+        _OUTPUT.match(answer.pieces[0].text)
+        and _ACTION.search(reply.pieces[-1].text[-POLICY.line :])
+    )
+
+
+def _items(message: Message, index: int, costs: Costs) -> list[Item]:
+    items = []
+    for number, piece in enumerate(message.pieces):
+        size = costs.of_piece(piece, old=False)
+        may_hide = piece.kind is Kind.REASONING or piece.kind is Kind.THINK
+        old_size = costs.of_piece(piece, old=True) if may_hide else size
+        counts = costs.counts[piece.text]
+        place, is_error = (index, number), piece.call in message.errors
+        items.append(
+            Item(place, piece.kind, piece.text, counts, size, old_size, piece.call, is_error)
+        )
+    return items
+
+
+def _extend(turn: Turn, index: int, items: list[Item], frame: Size) -> None:
+    turn.messages.append(index)
+    turn.items += items
+    turn.frames += frame
+
+
+def _calls(items: Sequence[Item]) -> list[Call]:
+    """Links each result to the call with its id, or else to the last call."""
+    calls: list[Call] = []
+    by_id: dict[str | None, Call] = {}
+    said = None
+    for item in items:
+        if item.kind is Kind.NAME:
+            calls.append(Call(item.text, None))
+            by_id[item.call] = calls[-1]
+        elif item.kind in (Kind.ARGUMENTS, Kind.INPUT) and calls:
+            calls[-1].given = item
+        elif item.kind is Kind.TEXT:
+            said = item
+        elif item.kind is Kind.RESULT:
+            calls = calls or [Call("", said)]
+            by_id.get(item.call, calls[-1]).results.append(item)
+    return calls
