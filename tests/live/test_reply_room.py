@@ -70,6 +70,12 @@ def first_call(api, reply):
     return "".join(part["function"]["arguments"] for part in parts)
 
 
+def cut_step():
+    call, result = step(99, "failed to parse the arguments")
+    call["tool_calls"][0]["function"]["arguments"] = '{"path": "a.py", "lines": ["a b", "a'
+    return call, result
+
+
 def is_whole(arguments):
     try:
         return len(json.loads(arguments).get("lines", [])) == LINES
@@ -107,17 +113,19 @@ async def test_and_by_the_second_request_if_streamed(caller, start_proxy, histor
 
 @pytest.mark.parametrize("api", ["chat", "responses"])  # on messages, arguments are an object
 async def test_a_history_that_holds_a_cut_call(http, caller, serve, start_proxy, history, api):
-    call, result = step(99, "failed to parse the arguments")
-    call["tool_calls"][0]["function"]["arguments"] = '{"path": "a.py", "lines": ["a b", "a'
-    body = asking(api, [*history, call, result], stream=True)
+    body = asking(api, [*history, *cut_step()], stream=True)
     assert (await Client(http, caller.url).post(api, body)).status == 500
     tap = await serve(Front(caller.url))
     reply = await start_proxy(tap).post(api, body)
     assert (is_whole(first_call(api, reply)), reply.trimmed["repaired"]) == (True, 1)
     assert CUT_OFF.strip().encode() in tap.sends[-1].body
 
-    short = request(api, [*opening(), call, result, *steps([100], 5)])
-    told = (await start_proxy(tap).post(api, short)).assert_answered(api).trimmed
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_a_short_history_is_only_repaired(server, start_proxy, api):
+    """Not on `caller`, where a reply that begins with the word for a call can be a 500."""
+    short = request(api, [*opening(), *cut_step(), *steps([100], 5)])
+    told = (await start_proxy(server).post(api, short)).assert_answered(api).trimmed
     assert (told["repaired"], told["before"] - told["after"], told["dropped"]) == (1, 0, 0)
 
 
