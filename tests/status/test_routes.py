@@ -23,6 +23,7 @@ async def test_windows_and_refresh(skein, start_proxy):
         "ceiling": 1628,
         "source": "fit",
         "verified": True,
+        "vision": False,
         "lookup_failure": None,
     }
     await proxy.post("/_proxy/refresh", b"")

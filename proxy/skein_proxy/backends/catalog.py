@@ -51,6 +51,7 @@ class Model:
         self.look_up: asyncio.Task[None] | None = None  # the one under way
         self.hold_until = 0.0  # how long requests wait for it
         self.announced = self.limits.values
+        self.vision: bool | None = None  # whether it takes images, by the server's own report
         self.counts_cap = False  # a refusal has shown that the whole output cap must fit
         # Counts are filed under this, so it changes when another tokenizer may be behind the name.
         self.tokenizer_id = secrets.randbits(64)
@@ -236,12 +237,18 @@ class Catalog:
         async def read_slots() -> None:
             self.pool_of(model).saw_slots(await self.backend.read_slots(target, ask))
 
+        async def read_vision() -> None:
+            with contextlib.suppress(CallFailed):  # no request needs the answer
+                model.vision = await self.backend.read_vision(target, ask)
+
         questions = [read_guard()]
         would_keep_loaded = ask.surveying and self.backend.loads_when_asked
         if target.running and not (target.window or would_keep_loaded):
             questions.append(read_window())
         if target.running and model.schedule.is_armed and not ask.surveying:
             questions.append(read_slots())
+        if target.id and target.running and model.schedule.is_armed and not would_keep_loaded:
+            questions.append(read_vision())
         for failure in await asyncio.gather(*questions, return_exceptions=True):
             if failure:
                 raise failure

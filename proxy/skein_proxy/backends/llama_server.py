@@ -55,6 +55,7 @@ class Props(Answer):
     window: Limit = Field(None, validation_alias=AliasPath("default_generation_settings", "n_ctx"))
     is_sleeping: bool = False
     total_slots: Limit = None
+    vision: bool | None = Field(None, validation_alias=AliasPath("modalities", "vision"))
 
 
 def overflow_fields(prompt_tokens: int, window: int) -> Json:
@@ -100,6 +101,10 @@ class LlamaServer(Backend):
             return None
         command = await self.command_line(target, ask) if props.total_slots > 1 else []
         return Slots(props.total_slots, shares_pool(props.total_slots, command))
+
+    async def read_vision(self, target: Target, ask: Caller) -> bool | None:
+        props = await ask.get(self.props_path(target), Props)
+        return props.vision if props else None
 
     async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
         """The model's, where a router or a front end shows it."""

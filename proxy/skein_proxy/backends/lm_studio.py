@@ -38,6 +38,10 @@ class Entry(Answer):
     key: str
     type: str = "llm"
     loaded_instances: list[Instance]
+    vision: bool | None = Field(None, validation_alias=AliasPath("capabilities", "vision"))
+
+    def answers_to(self, name: str | None) -> bool:
+        return name in (self.key, *(instance.id for instance in self.loaded_instances))
 
 
 class Models(Answer):
@@ -53,7 +57,8 @@ class OlderEntry(Answer):
     def as_entry(self) -> Entry:
         instance = {"id": self.id, "config": {"context_length": self.loaded_context_length}}
         loaded = [Instance.model_validate(instance)] if self.state == "loaded" else []
-        return Entry(key=self.id, type=self.type, loaded_instances=loaded)
+        fields = {"key": self.id, "type": self.type, "loaded_instances": loaded}
+        return Entry.model_validate(fields | {"capabilities": {"vision": self.type == "vlm"}})
 
 
 class OlderModels(Answer):
@@ -90,6 +95,10 @@ class LmStudio(Backend):
         window = min(filter(None, (instance.window for instance in instances)), default=None)
         is_listed = models or any(instance.id == name for instance in instances)
         return Target(name if is_listed else None, bool(instances), window)
+
+    async def read_vision(self, target: Target, ask: Caller) -> bool | None:
+        entries = await _entries(ask)
+        return next((entry.vision for entry in entries if entry.answers_to(target.id)), None)
 
     async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
         """By a one-token chat. Its load route would skip the user's rules for unloading models."""

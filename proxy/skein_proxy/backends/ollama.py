@@ -58,6 +58,7 @@ class Models(Answer):
 
 class _Shown(msgspec.Struct):
     modelfile: str = ""
+    capabilities: list[str] | None = None
     model_info: Vocabulary | None = None
 
 
@@ -104,6 +105,10 @@ class Ollama(Backend):
         if process is None:
             return Target(listed.name, running=bool(listed.remote_host), version=listed.digest)
         return Target(listed.name, True, process.context_length, version=listed.digest)
+
+    async def read_vision(self, target: Target, ask: Caller) -> bool | None:
+        shown = await ask.post("/api/show", {"model": target.id}, _Shown)
+        return None if shown.capabilities is None else "vision" in shown.capabilities
 
     async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
         """Even if it runs: at a size that a native client chose, our request would reload it."""

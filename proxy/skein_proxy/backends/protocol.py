@@ -140,6 +140,10 @@ class Backend(ABC):
         """For a running model. With None, its requests are not queued."""
         return None
 
+    async def read_vision(self, target: Target, ask: Caller) -> bool | None:
+        """Whether a running model takes images. None if the server does not say."""
+        return None
+
     async def is_awake(self, target: Target, ask: Caller) -> bool:
         """Whether it can count without being loaded or woken."""
         return target.running

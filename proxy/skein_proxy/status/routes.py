@@ -164,6 +164,7 @@ def _row(model: Model) -> Json:
         "ceiling": ceiling and ceiling.value,
         "source": ceiling and ceiling.source,
         "verified": ceiling and ceiling.verified,
+        "vision": model.vision,
         "age_seconds": ceiling and round(time.monotonic() - ceiling.seen_at),
         "lookup_failure": model.failure and str(model.failure),
     }
