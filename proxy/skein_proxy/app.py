@@ -45,6 +45,7 @@ def make_services(settings: Settings, activity: Activity) -> Services:
         inspects=settings.inspect,
         may_shrink=settings.shrink_backend_ctx,
         slims_tools=settings.slim_tools,
+        keep_alive_seconds=settings.keep_alive_seconds,
     )
 
 

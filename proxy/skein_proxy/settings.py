@@ -116,6 +116,7 @@ class Settings(BaseSettings):
     inspect: bool = False
     max_body_mib: Annotated[int, _Number] = Field(64, ge=1)
     idle_seconds: Annotated[float, _Number] = Field(30, gt=0)
+    keep_alive_seconds: Annotated[float, _Number] = Field(30, gt=0)
     lookup_seconds: Annotated[float, _Number] = Field(3, gt=0)
     shutdown_seconds: Annotated[float, _Number] = Field(25, ge=0)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _Folded] = "info"

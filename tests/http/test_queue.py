@@ -56,17 +56,17 @@ async def becomes(proxy, expected):
 
 
 async def test_a_stream_that_waits_gets_keep_alives_and_the_wait_is_reported(held, start_proxy):
-    proxy = start_proxy(held, pool="shared")
+    proxy = start_proxy(held, pool="shared", keep_alive_seconds=1)
     holding = await start_holding(proxy, MOST_OF_THE_POOL)
     body = {"messages": [user(prose(3000))], "stream": True, "max_tokens": 2}
     async with proxy.http.post(proxy.url + CHAT, json=body) as waiting:
-        assert (await waiting.content.readline()).startswith(b": waiting")
+        assert b'"delta":{}' in await waiting.content.readline()
         assert (len(held.sends), "X-Skein-Trimmed" in waiting.headers) == (1, True)
         held.release.set()
         assert (await waiting.read()).endswith(DONE)
     await holding.read()
     (line,) = await until(lambda: [e for e in proxy.process.events() if "waited_ms" in e])
-    assert line["waited_ms"] >= 5000
+    assert line["waited_ms"] >= 100
     assert await proxy.metric("waited_seconds_count") == 1
 
 

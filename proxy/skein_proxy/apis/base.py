@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from skein_proxy.trim.size import json_bytes
 
 Json = dict[str, Any]
 
+COMMENT = b": waiting\n\n"
 ROLES = {
     "system": Role.SYSTEM,
     "developer": Role.SYSTEM,
@@ -30,6 +32,14 @@ class Unreadable(Exception):
     """Not a conversation that we can edit safely, so the backend gets it as it is."""
 
 
+class Stage(Enum):
+    """How far a stream has got."""
+
+    NEW = auto()  # it has had no event
+    WAITING = auto()  # it has had only empty ones
+    ANSWERING = auto()
+
+
 class Api:
     """A generation route, as far as its replies and errors go."""
 
@@ -39,6 +49,7 @@ class Api:
     # The usage fields that add up to the prompt, and to the reply.
     prompt_usage: tuple[str, ...] = ("prompt_tokens",)
     reply_usage = "completion_tokens"
+    may_be_stored = False  # a later request may refer to a reply by its id
     may_hide_cut = False  # some servers call a reply complete though it ran out of tokens
 
     def as_cut_off(self, reply: Json, client: str) -> Json | None:
@@ -58,8 +69,17 @@ class Api:
     def error_body(self, error: Json) -> bytes:
         return msgspec.json.encode({"error": error})
 
-    def error_event(self, error: Json) -> bytes:
+    def error_event(self, error: Json, status: int) -> bytes:
+        """For a stream that has begun, in a form that clients treat as they would `status`."""
         return b"data: %b\n\n" % self.error_body(error)
+
+    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+        """An event that adds nothing to the reply. Some clients ignore a comment, and give up."""
+        return COMMENT
+
+    def as_continuing(self, event: Json, reply_id: str) -> Json | None:
+        """The server's event, for a stream that our empty events began; None if it may stay."""
+        return None
 
 
 class ConversationApi(Api, ABC):
@@ -127,6 +147,11 @@ class ConversationApi(Api, ABC):
             for part in parts
             if part.get("type") in self.text_types
         ]
+
+
+def named_event(event: Json) -> bytes:
+    """A server-sent event that is named after its type."""
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
 
 
 def positive_int(value: object) -> int | None:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
+    Stage,
     an_object,
     call_pieces,
     objects,
@@ -19,6 +22,16 @@ class Chat(ConversationApi):
     name = "chat"
     paths = ("/chat/completions",)
     media_types = ("image_url", "input_audio", "audio_url", "video_url", "file")
+
+    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+        choice = {"index": 0, "delta": {}, "finish_reason": None}
+        chunk = {
+            "id": f"chatcmpl-{reply_id}",
+            "object": "chat.completion.chunk",
+            "created": 0,
+            "model": model,
+        }
+        return b"data: %b\n\n" % msgspec.json.encode(chunk | {"choices": [choice]})
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
         return map(self._read, messages)

@@ -8,14 +8,19 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
+    Stage,
     call_pieces,
     chat_call,
+    named_event,
     objects,
     role_of,
     string,
     with_think,
 )
 from skein_proxy.trim.conversation import Kind, Message, Piece, Role
+
+# In a stream, an error's type is all that tells a client whether to try again.
+_ERROR_TYPES = {429: "rate_limit_error", 500: "api_error", 503: "overloaded_error"}
 
 
 class Messages(ConversationApi):
@@ -36,8 +41,12 @@ class Messages(ConversationApi):
     def error_body(self, error: Json) -> bytes:
         return msgspec.json.encode({"type": "error", "error": error})
 
-    def error_event(self, error: Json) -> bytes:
-        return b"event: error\n" + super().error_event(error)
+    def error_event(self, error: Json, status: int) -> bytes:
+        kind = {"type": _ERROR_TYPES[status]} if status in _ERROR_TYPES else {}
+        return named_event({"type": "error", "error": error | kind})
+
+    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+        return named_event({"type": "ping"})
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
         return map(self._read, messages)

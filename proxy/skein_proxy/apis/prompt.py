@@ -24,6 +24,7 @@ class Prompt(Struct, gc=False):
     tools: Raw = _NOTHING
     system: Raw = _NOTHING
     items: Sequence[Raw] = ()  # the messages
+    allows_storing: bool = True
 
 
 class _Request(Struct, gc=False):
@@ -36,6 +37,7 @@ class _Request(Struct, gc=False):
     system: Raw = _NOTHING
     instructions: Raw = _NOTHING
     stream: object = None
+    store: object = None
     n_predict: object = None
     max_completion_tokens: object = None
     max_tokens: object = None
@@ -89,6 +91,7 @@ def read_prompt(body: bytes) -> Prompt:
         request.tools,
         request.system or request.instructions,
         [Raw(items.encode())] if isinstance(items, str) else items,
+        request.store is not False,
     )
 
 

@@ -8,14 +8,18 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
+    Stage,
     call_pieces,
     chat_call,
+    named_event,
     reasoning_field,
     reasoning_pieces,
     role_of,
     string,
 )
 from skein_proxy.trim.conversation import Kind, Message, Role
+
+_EMPTY = {"id": "", "object": "response", "created_at": 0, "status": "in_progress", "output": []}
 
 
 class Responses(ConversationApi):
@@ -24,6 +28,7 @@ class Responses(ConversationApi):
     last_event = re.compile(rb'"type": ?"response\.(completed|incomplete|failed)"')
     prompt_usage = ("input_tokens",)
     reply_usage = "output_tokens"
+    may_be_stored = True
     may_hide_cut = True
     messages_field = "input"
     system_field = "instructions"
@@ -51,11 +56,27 @@ class Responses(ConversationApi):
                 return True
         return False
 
-    def error_event(self, error: Json) -> bytes:
-        # The API puts the fields at the top, but the official client needs an `error` object.
-        return b"event: error\ndata: %b\n\n" % msgspec.json.encode(
-            {**error, "type": "error", "error": error}
+    def error_event(self, error: Json, status: int) -> bytes:
+        """The official client raises on the first, if it has an `error`. Codex reads the second."""
+        cause = {"code": str(error.get("code")), "message": error.get("message")}
+        failed = {**_EMPTY, "status": "failed", "error": cause}
+        return named_event({**error, "type": "error", "error": error}) + named_event(
+            {"type": "response.failed", "response": failed, "error": error}
         )
+
+    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+        if stage is Stage.ANSWERING:  # a client may take a `response` for all that there is so far
+            return named_event({"type": "keepalive"})
+        kind = "response.created" if stage is Stage.NEW else "response.in_progress"
+        response = _EMPTY | {"id": f"resp_{reply_id}", "model": model}
+        return named_event({"type": kind, "response": response})
+
+    def as_continuing(self, event: Json, reply_id: str) -> Json | None:
+        """A stream has one `response.created`, and the official client raises if its id changes."""
+        if not (isinstance(event.get("response"), dict) and isinstance(event.get("type"), str)):
+            return None
+        kind = event["type"].replace("response.created", "response.in_progress")
+        return event | {"type": kind, "response": event["response"] | {"id": f"resp_{reply_id}"}}
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
         previous = Role.USER

@@ -70,6 +70,7 @@ class LmStudio(Backend):
     how_to_enlarge = "Load the model in LM Studio with a larger context length"
     overflow = Overflow.CUTS
     loads_on_demand = True
+    stores_replies = True
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:

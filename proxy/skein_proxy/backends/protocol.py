@@ -102,6 +102,7 @@ class Backend(ABC):
     refusal_type: ClassVar[str] = ""  # what `check` expects of an oversized prompt
     refusal_has_figures: ClassVar[bool] = True
     loads_on_demand: ClassVar[bool] = False  # and has no window until then: see `load`
+    stores_replies: ClassVar[bool] = False  # so that a request can name the one before it
     guard: ClassVar[Guard | None] = None
     has_one_model: ClassVar[bool] = False  # which answers to any name
     # Asking for a window or a count loads the model, and keeps it loaded.

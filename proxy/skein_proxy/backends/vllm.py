@@ -45,6 +45,7 @@ class Vllm(Backend):
     counting = "with the server's own tokenizer and chat template"
     refusal_type = OVERFLOW_TYPE
     refusal_has_figures = False
+    stores_replies = True
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:

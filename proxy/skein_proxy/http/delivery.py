@@ -40,6 +40,8 @@ class Delivery:
         self._restate = restate
 
     async def pass_on(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
+        if not reply.is_stream:
+            self._outlet.heartbeat.stop()
         if reply.status != 200 or (self._outlet.stream is not None and not reply.is_stream):
             return await self._pass_error(reply)
         if not reply.error:
@@ -65,7 +67,7 @@ class Delivery:
         self._record.fail(max(reply.status, 400), "backend_error")
         said = reply.error and reply.error.error
         error = as_error(said or {"error": f"The backend answered {reply.status}."})
-        return await self._outlet.end_with_error(error)
+        return await self._outlet.end_with_error(error, self._record.status)
 
     async def _pass_stream(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
         record = self._record

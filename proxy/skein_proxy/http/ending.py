@@ -53,13 +53,7 @@ class Endings:
     def mark_events(self, whole: bytes) -> bytes:
         if not (self._api.may_hide_cut and self._api.last_event.search(whole)):
             return whole
-        return b"".join(map(self._mark_event, events.split(whole)))
-
-    def _mark_event(self, event: bytes) -> bytes:
-        marked = next(filter(None, map(self._marked, usage.objects_in_events(event))), None)
-        if not (marked and isinstance(marked.get("type"), str)):
-            return event
-        return b"event: %b\ndata: %b\n\n" % (marked["type"].encode(), msgspec.json.encode(marked))
+        return events.rewritten(whole, self._marked)
 
     def _marked(self, reply: Json) -> Json | None:
         ending = self.read([reply])

@@ -1,10 +1,11 @@
 """Scanning a stream of server-sent events. No I/O."""
 
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 
-from skein_proxy.apis.base import Json
-from skein_proxy.apis.usage import parse_object
+from skein_proxy.apis.base import Json, named_event
+from skein_proxy.apis.usage import objects_in_events, parse_object
 from skein_proxy.backends import is_loading_text
 
 LONGEST_EVENT = 32 << 20  # beyond this, bytes pass on without waiting for the event's end
@@ -43,6 +44,16 @@ class Sign(Enum):
 
 def split(events: bytes) -> list[bytes]:
     return _EVENT.findall(events)
+
+
+def rewritten(events: bytes, change: Callable[[Json], Json | None]) -> bytes:
+    """Named events, of which those that `change` returns an object for are replaced."""
+
+    def one(event: bytes) -> bytes:
+        new = next(filter(None, map(change, objects_in_events(event))), None)
+        return named_event(new) if new and isinstance(new.get("type"), str) else event
+
+    return b"".join(map(one, split(events)))
 
 
 def read_error(payload: bytes) -> Json:

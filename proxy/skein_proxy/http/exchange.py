@@ -28,19 +28,21 @@ class Exchange:
         self._visit = visit = Visit(catalog, asked.model, credentials_in(request.headers))
         record.model = visit.model
         self._attempts = Attempts(services, asked, visit, record)
-        self._outlet = Outlet(request, route.api, record, visit.limits, services.grants)
+        self._outlet = Outlet(request, asked, record, visit, services.grants)
         self._delivery = Delivery(
             asked, visit, self._attempts, self._outlet, record, services.restates_usage
         )
 
     async def run(self) -> web.StreamResponse:
         attempts, outlet = self._attempts, self._outlet
+        if self._asked.legible.prompt.is_stream and not self._asked.hands_off:
+            outlet.heartbeat.start(self._services.keep_alive_seconds)
         try:
             await self._visit.begin()
             attempt = await attempts.first()
             while True:
                 with Turn(self._visit, attempt, attempts.fitter, attempts.must_go_alone) as turn:
-                    await turn.wait(outlet, self._record)
+                    await turn.wait(self._record)
                     async with await self._send(attempt) as response:
                         reply = Reply(response)
                         await reply.read_opening(outlet, attempts.endings)
@@ -53,6 +55,7 @@ class Exchange:
                 self._visit.catalog.lost_backend()
             return await outlet.fail(failure)
         finally:
+            outlet.heartbeat.stop()
             self._visit.end()
 
     async def _send(self, attempt: Attempt) -> ClientResponse:

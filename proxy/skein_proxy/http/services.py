@@ -25,6 +25,7 @@ class Services:
     may_shrink: bool  # a model that does not load is configured smaller
     slims_tools: bool  # descriptions may be shortened
     inspects: bool  # the page may show the text of prompts
+    keep_alive_seconds: float  # of silence, after which a stream gets empty events
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
     sound_messages: set[int] = field(default_factory=set)  # hashes of those with no broken call

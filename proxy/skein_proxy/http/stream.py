@@ -52,10 +52,12 @@ class Stream:
             if self._endings and b'"usage"' in whole:
                 marked = self._endings.mark_events(whole)
                 whole = usage.restate_events(self._api, marked, self._removed)
-            await self._outlet.stream.write(whole)
+            is_comment = whole.startswith(b":") and b"data:" not in whole
+            await (self._outlet.stream.write if is_comment else self._outlet.write_output)(whole)
 
     async def _end(self, rest: bytes) -> None:
         """A stream that stops short of its last event gets an error event, which clients notice."""
+        self._outlet.heartbeat.stop()
         bare = events.read_error(rest)
         if not (bare or events.lacks_only_its_end(rest)):
             rest = b""  # half an event would garble ours
@@ -68,7 +70,8 @@ class Stream:
             return
         if bare:
             await self._write(rest + b"\n\n")
-        await self._outlet.end_with_error(as_error(bare) if bare else errors.broken_reply().error)
+        broken = errors.broken_reply()
+        await self._outlet.end_with_error(as_error(bare) if bare else broken.error, broken.status)
         if self._reply.was_cut_off:
             break_off(self._outlet.request)
 

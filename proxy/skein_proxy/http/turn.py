@@ -1,7 +1,6 @@
 """One send's turn in its model's pool: waiting for it, and keeping the caches of the others."""
 
 import asyncio
-import contextlib
 import time
 from types import TracebackType
 from typing import Self
@@ -10,10 +9,8 @@ from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.judge import Bounds
 from skein_proxy.fit.request import Attempt
-from skein_proxy.http.outlet import Outlet
 from skein_proxy.http.record import Record
 
-KEEP_ALIVE_SECONDS = 5
 _WORTH_A_CACHE = 1024  # bytes of a request
 
 
@@ -57,7 +54,7 @@ class Turn:
         self._pool.leave(self)
         self._admit()
 
-    async def wait(self, outlet: Outlet, record: Record) -> None:
+    async def wait(self, record: Record) -> None:
         """Return once the request may be sent."""
         if not self._admitted.is_set():
             began = time.monotonic()
@@ -66,7 +63,7 @@ class Turn:
                     return  # it will be refused, and so takes nothing from the pool
                 await asyncio.gather(*(other._count() for other in self._pool.running))
                 self._admit()
-                await self._keep_alive_until_admitted(outlet)
+                await self._admitted.wait()
             finally:
                 record.waited += time.monotonic() - began
         if self._fitter and self._pool.is_shared:
@@ -80,13 +77,6 @@ class Turn:
                 return False
             self._tokens, self._is_counted = tokens, True
         return True
-
-    async def _keep_alive_until_admitted(self, outlet: Outlet) -> None:
-        while not self._admitted.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._admitted.wait(), KEEP_ALIVE_SECONDS)
-            if self._attempt.prompt.is_stream and not self._admitted.is_set():
-                await outlet.keep_alive()
 
     async def _keep_other_caches(self, fitter: Fitter) -> None:
         """Where the pool last held another conversation, have the server put that one aside."""
