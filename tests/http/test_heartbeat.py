@@ -66,7 +66,7 @@ async def assembled(api, url):
                 reply = stream.current_completion_snapshot
                 return reply.model, reply.choices[0].model_dump()
         async with client.responses.stream(input="hi", max_output_tokens=6, **asked) as stream:
-            reply = await stream.get_final_response()
+            reply = [event async for event in stream][-1].response
             return reply.model, reply.output_text, reply.usage.output_tokens
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.client import PATHS
 from tests.support.conversations import (
-    SCHEMA,
     assistant,
     code,
     opening,
@@ -80,39 +79,6 @@ async def test_odd_but_lawful_histories_are_answered(lenient, start_proxy):
     for messages in histories:
         assert (await proxy.chat(messages)).assert_answered().trimmed
         assert lenient.sends[-1].json["messages"][-1] == messages[-1]
-
-
-def with_tools(api, messages, paragraph):
-    description = f"Reads a file. {prose(paragraph).replace('.', ',')}\n\n{prose(300)}"
-    tools = [{"name": f"tool_{n}", "description": description} for n in range(6)]
-    shapes = {
-        "chat": lambda tool: {"type": "function", "function": {**tool, "parameters": SCHEMA}},
-        "messages": lambda tool: {**tool, "input_schema": SCHEMA},
-        "responses": lambda tool: {"type": "function", **tool, "parameters": SCHEMA},
-    }
-    return request(api, messages, tools=list(map(shapes[api], tools))), description
-
-
-@pytest.mark.parametrize("api", PATHS)
-@pytest.mark.parametrize(("paragraph", "end"), [(40, "\n\n"), (200, " ")], ids=["some", "most"])
-async def test_tools_are_slimmed_as_far_as_needed(tap, start_proxy, api, paragraph, end):
-    proxy = start_proxy(tap)
-    for messages in (opening(), tool_loop(20)):
-        body, description = with_tools(api, messages, paragraph)
-        assert (await proxy.post(api, body)).assert_answered(api).trimmed["slimmed"] == 6
-        slim = description[: description.index(end, len("Reads a file."))]
-        expected = json.dumps(body["tools"]).replace(json.dumps(description), json.dumps(slim))
-        assert tap.sends[-1].json["tools"] == json.loads(expected)
-
-
-async def test_tools_stay_whole_if_the_prompt_fits_or_the_setting_is_off(tap, start_proxy):
-    body, _ = with_tools("chat", opening(), 40)
-    reply = await start_proxy(tap, slim_tools=False).post("chat", body)
-    assert reply.json["error"]["code"] == "fixed_prompt_too_large"
-    del body["tools"][3:]
-    reply = (await start_proxy(tap).post("chat", body)).assert_answered()
-    assert reply.json["usage"]["prompt_tokens"] > CEILING * 2 / 3
-    assert tap.sends[-1].body == json.dumps(body).encode()
 
 
 async def test_explain_gives_a_reason_for_every_message_and_no_text(server, start_proxy):

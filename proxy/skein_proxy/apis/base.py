@@ -4,6 +4,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import msgspec
@@ -87,6 +89,7 @@ class ConversationApi(Api, ABC):
 
     messages_field = "messages"
     system_field: str | None = None
+    schema_field = "parameters"  # of a function
     text_type = "text"
     text_types: Sequence[str] = ("text",)
     media_types: Sequence[str]
@@ -101,6 +104,19 @@ class ConversationApi(Api, ABC):
 
     @abstractmethod
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]: ...
+
+    def functions_in(self, tools: Sequence[Json]) -> Iterator[tuple[str, Json]]:
+        """The objects that define functions, each with its namespace's name if it is in one."""
+        return (("", tool["function"]) for tool in tools if isinstance(tool.get("function"), dict))
+
+    def media_at(self, message: Json, path: Path) -> str:
+        """The kind of a media part, such as "image" or "audio"."""
+        return _kind_of_media(value_at(message, path)["type"])
+
+    def replace_media(self, message: Json, path: Path, text: str) -> None:
+        old = value_at(message, path)
+        kept = {"cache_control": old["cache_control"]} if "cache_control" in old else {}
+        value_at(message, path[:-1])[path[-1]] = {"type": self.text_type, "text": text, **kept}
 
     def only(self, message: Json, role: Role) -> Json:
         """A message that holds both results and the user's words, with one role's parts alone."""
@@ -127,7 +143,7 @@ class ConversationApi(Api, ABC):
             case {"type": "document", "source": {"type": "content", "content": content}}:
                 yield from self.read_content(content, (*path, "source", "content"), kind, call)
             case {"type": str(name)} if name in self.media_types:
-                rate = _BYTES_PER_TOKEN.get(name.removeprefix("input_").removesuffix("_url"))
+                rate = _BYTES_PER_TOKEN.get(_kind_of_media(name))
                 tokens = json_bytes(part) // rate if rate else 0
                 yield Piece(Kind.MEDIA, "", path, call=call, least_tokens=tokens)
 
@@ -152,6 +168,14 @@ class ConversationApi(Api, ABC):
 def named_event(event: Json) -> bytes:
     """A server-sent event that is named after its type."""
     return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+
+
+def _kind_of_media(part_type: str) -> str:
+    return part_type.removeprefix("input_").removesuffix("_url")
+
+
+def value_at(value: Any, path: Path) -> Any:
+    return reduce(getitem, path, value)
 
 
 def positive_int(value: object) -> int | None:

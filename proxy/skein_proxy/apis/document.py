@@ -1,10 +1,9 @@
 """A request body read in full, so that a trim can be written back into it."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, reduce
+from collections.abc import Mapping, Sequence, Set
+from functools import cached_property
 from itertools import groupby
-from operator import getitem
 from typing import Any
 
 import msgspec
@@ -12,18 +11,18 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest as digest
 
-from skein_proxy.apis.base import ConversationApi, Json, Unreadable, an_object, objects
+from skein_proxy.apis.base import ConversationApi, Json, Unreadable, an_object, value_at
 from skein_proxy.apis.prompt import Prompt, fields
-from skein_proxy.trim import tools
-from skein_proxy.trim.conversation import Conversation, Kind, Message, Path, Piece
-from skein_proxy.trim.report import Edit, Trim
-from skein_proxy.trim.size import json_bytes
+from skein_proxy.apis.tool_list import ToolList
+from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Place
+from skein_proxy.trim.markers import STUB_CALLED
+from skein_proxy.trim.report import Edit, Reason, Trim
+from skein_proxy.trim.size import Size, json_bytes
+from skein_proxy.trim.tools import STUBS, Stage
 from skein_proxy.window.guard import Guard
 
 # Beside the tools, the request fields that change what a chat template renders.
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt")
-# The option for tools that have no chat form. Some servers ignore them, and some show them.
-OTHER_TOOLS = "other_tools"
 _MANY_PARTS = 8
 _TEXT_PART = '{"type":"text","text":},'
 
@@ -34,6 +33,7 @@ class Reading(Struct, frozen=True):
     terms: tuple[ConversationApi, Guard | None]
     hashes: Sequence[int]
     messages: Sequence[Message]
+    tools: ToolList
 
 
 class Document:
@@ -49,7 +49,7 @@ class Document:
     ) -> None:
         self._api = api
         self._fields = fields(body) or {}
-        self.slimmed_tools = 0  # how many have shorter descriptions than the client sent
+        self._answers_to_stubs: Set[Place] = frozenset()
         try:
             self._is_string = bytes(memoryview(self._fields[api.messages_field])[:1]) == b'"'
             if prompt.has_messages != (api.messages_field == "messages"):
@@ -58,15 +58,37 @@ class Document:
             if self._is_string:
                 message = {"role": "user", "content": self._fields[api.messages_field]}
                 self._items = [Raw(msgspec.json.encode(message))]
-            self.reading = self._read(guard, earlier)
+            self.reading = self._read(guard, bytes(prompt.tools), earlier)
             parts = api.read_content(self._field(api.system_field), (), Kind.TEXT)
             system = "".join(part.text for part in parts)
-            self.options = self._options()
         except (KeyError, ValueError, RecursionError):
             raise Unreadable from None
         if not self._items:
             raise Unreadable
         self.conversation = Conversation(self.reading.messages, system)
+        self.tools = self.reading.tools  # those that are sent
+
+    @property
+    def options(self) -> Json:
+        """The tools, and whatever else the chat template sees beside the messages."""
+        return self._template_fields() | self.tools.options
+
+    @property
+    def options_key(self) -> int:
+        return hash((self.tools.digest, *map(bytes, self._template_fields().values())))
+
+    @property
+    def slimmed_tools(self) -> int:
+        """How many are shorter than the client sent them."""
+        pairs = zip(self.tools.tools, self.reading.tools.tools, strict=True)
+        return sum(new is not old and new != old for new, old in pairs)
+
+    def tools_in_use(self) -> frozenset[str]:
+        use = self.reading.tools.use
+        match self._field("tool_choice"):
+            case {"name": str(name)} | {"function": {"name": str(name)}}:
+                return use.in_use(self.conversation) | {name}
+        return use.in_use(self.conversation)
 
     @cached_property
     def messages(self) -> list[Json]:
@@ -79,23 +101,25 @@ class Document:
     def as_sent(self, trim: Trim, index: int) -> Json:
         """A message that the trim keeps, with its edits."""
         message = self.message(index)
-        if index in trim.edits:
-            self._apply(message, self.conversation.messages[index], trim.edits[index])
+        edits = trim.edits.get(index, {})
+        for at, number in self._answers_to_stubs:
+            if at == index and number not in edits:
+                text = self.conversation.messages[index].pieces[number].text
+                edits = {**edits, number: Edit(f"{text}\n{STUB_CALLED}", Size(), Reason.NOTED)}
+        if edits:
+            self._apply(message, self.conversation.messages[index], edits)
         return self._api.only(message, trim.parted[index]) if index in trim.parted else message
 
     def edited(self, trim: Trim) -> list[Json]:
         return [self.as_sent(trim, index) for index in trim.kept]
 
-    def slimmed(self, shorten: Callable[[str], str]) -> "Document":
-        """The same request with each description in its tools shortened."""
-        whole = objects(self._field("tools") or [])
-        slim = tools.slimmed(whole, shorten)
-        if slim == whole:
-            return self
+    def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "Document":
+        """The same request with its tools after one more stage."""
         twin = copy.copy(self)
-        twin._fields = {**self._fields, "tools": Raw(msgspec.json.encode(slim))}
-        twin.options = twin._options()
-        twin.slimmed_tools = sum(new != old for new, old in zip(slim, whole, strict=True))
+        twin.tools = self.tools.slimmed(stage, in_use)
+        twin._fields = {**self._fields, "tools": Raw(twin.tools.text)}
+        if stage is STUBS:
+            twin._answers_to_stubs = self.reading.tools.use.answers_to_stubs(self.conversation)
         return twin
 
     def body(self, messages: Sequence[Json]) -> bytes:
@@ -117,10 +141,12 @@ class Document:
             for number, piece in enumerate(messages[index].pieces)
         )
 
-    def _read(self, guard: Guard | None, earlier: Reading | None) -> Reading:
+    def _read(self, guard: Guard | None, tools: bytes, earlier: Reading | None) -> Reading:
         terms, hashes = (self._api, guard), list(map(digest, self._items))
         known: Sequence[Message] = ()
-        if earlier and earlier.terms == terms:
+        earlier = earlier if earlier and earlier.terms == terms else None
+        listed = earlier.tools if earlier and earlier.tools.text == tools else None
+        if earlier:
             same = [ours == theirs for ours, theirs in zip(hashes, earlier.hashes, strict=False)]
             known = earlier.messages[: [*same, False].index(False)]
         # How a message is read may depend on the one before it, so that is read again too.
@@ -129,20 +155,11 @@ class Document:
         read = list(self._api.read(sources))
         if guard:
             read = [_measured(*pair, guard) for pair in zip(read, sources, strict=True)]
-        return Reading(terms, hashes, [*known, *map(_merged, read[len(known) - first :])])
+        messages = [*known, *map(_merged, read[len(known) - first :])]
+        return Reading(terms, hashes, messages, listed or ToolList(self._api, tools))
 
-    def _options(self) -> Json:
-        options: Json = {
-            name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields
-        }
-        listed = objects(self._field("tools") or [])
-        as_chat = self._api.tools_as_chat(listed)
-        if len(as_chat) < len(listed):
-            others = [tool for tool in listed if not self._api.tools_as_chat([tool])]
-            options[OTHER_TOOLS] = Raw(msgspec.json.encode(others))
-        if as_chat:
-            options["tools"] = Raw(msgspec.json.encode(as_chat))
-        return options
+    def _template_fields(self) -> Json:
+        return {name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields}
 
     def _field(self, name: str | None) -> Any:
         return msgspec.json.decode(self._fields[name]) if name in self._fields else None
@@ -155,18 +172,15 @@ class Document:
             if pieces.keys().isdisjoint(edits):
                 continue
             text = "".join(edits[n].text if n in edits else pieces[n].text for n in pieces)
-            holder, kind = _at(source, path[:-1]), pieces[max(pieces)].kind
-            old = holder[path[-1]]
-            new: object = text
+            holder, kind = value_at(source, path[:-1]), pieces[max(pieces)].kind
             if kind is Kind.MEDIA:
-                kept = {"cache_control": old["cache_control"]} if "cache_control" in old else {}
-                new = {"type": self._api.text_type, "text": text, **kept}
-            elif not isinstance(old, str):
-                new = msgspec.json.decode(text)
-            holder[path[-1]] = new
+                self._api.replace_media(source, path, text)
+            else:
+                is_text = isinstance(holder[path[-1]], str)
+                holder[path[-1]] = text if is_text else msgspec.json.decode(text)
             if (parts := pieces[max(pieces)].parts) > 1:
                 first = int(path[-2])
-                del _at(source, path[:-2])[first + 1 : first + parts]
+                del value_at(source, path[:-2])[first + 1 : first + parts]
 
 
 def _merged(message: Message) -> Message:
@@ -197,12 +211,8 @@ def _measured(message: Message, source: Json, guard: Guard) -> Message:
     pieces = []
     for piece in message.pieces:
         if piece.path[0] == "content":
-            value = _at(source, piece.path)
+            value = value_at(source, piece.path)
             size = json_bytes(piece.text if isinstance(value, str) else value)
             piece = replace(piece, guard_bytes=size)
         pieces.append(piece)
     return replace(message, pieces=pieces, guard_bytes=guard.message_bytes(source["role"], content))
-
-
-def _at(value: Any, path: Path) -> Any:
-    return reduce(getitem, path, value)

@@ -30,6 +30,7 @@ class Messages(ConversationApi):
     prompt_usage = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     reply_usage = "output_tokens"
     system_field = "system"
+    schema_field = "input_schema"
     media_types = ("image", "document")
 
     def stopped_at_length(self, reply: Json) -> bool:
@@ -56,7 +57,7 @@ class Messages(ConversationApi):
         if not isinstance(content, list) or role is Role.TOOL:
             return Message(role, self.read_message(role, content))
         pieces: list[Piece] = []
-        calls, answers, errors = [], [], []
+        calls, answers, errors, loads = [], [], [], []
         for number, block in enumerate(objects(content)):
             path = ("content", number)
             match block.get("type"):
@@ -73,13 +74,16 @@ class Messages(ConversationApi):
                     pieces += self.read_content(
                         result, (*path, "content"), Kind.RESULT, answers[-1]
                     )
+                    for part in result if isinstance(result, list) else ():
+                        if part.get("type") == "tool_reference":
+                            loads.append(str(part.get("tool_name")))
                 case _:
                     pieces += self.read_part(block, path, Kind.TEXT)
         if role is Role.ASSISTANT:
             pieces = with_think(pieces)
         only_results = role is Role.USER and 0 < len(answers) == len(content)
         role = Role.TOOL if only_results else role
-        return Message(role, pieces, calls=calls, answers=answers, errors=errors)
+        return Message(role, pieces, calls=calls, answers=answers, errors=errors, loads=loads)
 
     def only(self, message: Json, role: Role) -> Json:
         blocks = message["content"]
@@ -122,6 +126,9 @@ class Messages(ConversationApi):
             if len(results) < len(blocks):
                 yield turn
             yield from results
+
+    def functions_in(self, tools: Sequence[Json]) -> Iterator[tuple[str, Json]]:
+        return (("", tool) for tool in tools)
 
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]:
         return [

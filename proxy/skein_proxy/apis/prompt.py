@@ -103,6 +103,11 @@ def fields(body: bytes) -> dict[str, Raw] | None:
         return None
 
 
+def with_messages(body: bytes, field: str, items: Sequence[object]) -> bytes:
+    """The other fields keep their bytes."""
+    return msgspec.json.encode({**(fields(body) or {}), field: items})
+
+
 def is_object(body: bytes) -> bool:
     """Whether the body is a JSON object. It takes no memory to tell."""
     try:

@@ -12,6 +12,7 @@ from skein_proxy.apis.base import (
     call_pieces,
     chat_call,
     named_event,
+    objects,
     reasoning_field,
     reasoning_pieces,
     role_of,
@@ -141,6 +142,15 @@ class Responses(ConversationApi):
                     call = chat_call(item.get("call_id"), item["name"], arguments)
                     turn.setdefault("tool_calls", []).append(call)
         return iter(turns)
+
+    def functions_in(self, tools: Sequence[Json]) -> Iterator[tuple[str, Json]]:
+        for tool in tools:
+            if tool.get("type") == "namespace":
+                # Codex puts its own tools for sub-agents in a namespace too.
+                server = str(tool.get("name")).partition("mcp__")[2].strip("_")
+                yield from ((server, inner) for inner in objects(tool.get("tools") or []))
+            elif "name" in tool:
+                yield "", tool
 
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]:
         return [

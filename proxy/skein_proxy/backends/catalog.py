@@ -52,6 +52,7 @@ class Model:
         self.hold_until = 0.0  # how long requests wait for it
         self.announced = self.limits.values
         self.vision: bool | None = None  # whether it takes images, by the server's own report
+        self.refused_media: dict[str, set[str]] = {}  # kinds that errors have shown, by API
         self.counts_cap = False  # a refusal has shown that the whole output cap must fit
         # Counts are filed under this, so it changes when another tokenizer may be behind the name.
         self.tokenizer_id = secrets.randbits(64)
@@ -66,6 +67,10 @@ class Model:
 
     def forget_counts(self) -> None:
         self.tokenizer_id = secrets.randbits(64)
+
+    def may_have_restarted(self) -> None:
+        self.schedule.arm()
+        self.refused_media.clear()
 
 
 class Observer(Protocol):
@@ -122,7 +127,7 @@ class Catalog:
     def lost_backend(self) -> None:
         """Whatever answers next may be another server, with other models."""
         for model in self._all():
-            model.schedule.arm()
+            model.may_have_restarted()
             model.counts_cap = False
             model.forget_counts()
 
@@ -132,7 +137,7 @@ class Catalog:
         if before != model.announced:
             if before[0] and before[0] != model.announced[0]:
                 model.forget_counts()
-                model.schedule.arm()  # it was relaunched, perhaps with other slots
+                model.may_have_restarted()
             self._observer.limits_changed(model, before)
 
     async def identify(self, ask: Caller) -> Listing:

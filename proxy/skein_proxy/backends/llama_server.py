@@ -8,7 +8,10 @@ from urllib.parse import quote
 import msgspec
 from pydantic import AliasPath, Field
 
-from skein_proxy.apis.base import Json, positive_int
+from skein_proxy.apis import RESPONSES
+from skein_proxy.apis.base import Api, Json, positive_int
+from skein_proxy.apis.media import IN_RESULTS
+from skein_proxy.apis.prompt import Prompt
 from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.caller import Answer, Caller, CallFailed, Limit
 from skein_proxy.backends.listing import Listed, Listing
@@ -20,6 +23,7 @@ from skein_proxy.backends.protocol import (
     Setback,
     Target,
     Tokenizer,
+    Unsupported,
 )
 from skein_proxy.window.pool import Slots
 
@@ -28,6 +32,12 @@ OWNER = "llamacpp"
 OVERFLOW_TYPE = "exceed_context_size_error"
 POOL_FULL = "Context size has been exceeded."  # it has no type or code of its own
 
+_SETBACKS: dict[str, Setback] = {
+    POOL_FULL: PoolFull(),
+    **{f"{kind} input is not supported": Unsupported(kind) for kind in ("image", "audio", "video")},
+    "Output of tool call should be 'Input text'": Unsupported(IN_RESULTS),  # on responses
+}
+_MCP_NAMESPACE = re.compile(rb'"type": ?"namespace", ?"name": ?"mcp__')
 _DEFAULT_SLOTS = 4
 # With `--tools` the first runs shell commands, and with `--ui-mcp-proxy` the second fetches URLs.
 _ACTS_ON_THE_MACHINE = re.compile(r"/(tools|cors-proxy)(?![\w.-])")
@@ -130,12 +140,16 @@ class LlamaServer(Backend):
     def read_setback(self, reply: ErrorReply) -> Setback | None:
         """The type alone decides: 400, 413 and 200 all carry overflows, and other things too."""
         if reply.error.get("type") != OVERFLOW_TYPE:
-            return PoolFull() if reply.error.get("message") == POOL_FULL else None
+            return _SETBACKS.get(str(reply.error.get("message")).partition(" - hint")[0])
         form = "server"
         if reply.status == 200:
             form = "after_loading" if reply.after_loading else "in_stream"
         window, tokens = reply.error.get("n_ctx"), reply.error.get("n_prompt_tokens")
         return Refusal(form, positive_int(window), positive_int(tokens))
+
+    def hides_mcp_tools(self, api: Api, prompt: Prompt) -> bool:
+        """It skips every tool that is no function, and Codex sends a namespace for each server."""
+        return api is RESPONSES and bool(_MCP_NAMESPACE.search(prompt.tools))
 
     async def put_caches_aside(self, target: Target, ask: Caller) -> None:
         """The server saves idle prompts to RAM when a request starts, but only after it has tried

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from skein_proxy.apis.base import Api
+from skein_proxy.apis.prompt import Prompt
 from skein_proxy.backends import llama_server
 from skein_proxy.backends.caller import Caller, Limit
 from skein_proxy.backends.listing import Listing
@@ -39,6 +41,9 @@ class Other(LlamaServer):
             window = entry.window or entry.max_model_len
             return Target(entry.id if named else None, True, window, version=entry.file_size)
         return Target(running=True)
+
+    def hides_mcp_tools(self, api: Api, prompt: Prompt) -> bool:
+        return False
 
     def read_setback(self, reply: ErrorReply) -> Setback | None:
         setback = LlamaSkein().read_setback(reply)

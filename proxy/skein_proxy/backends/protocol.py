@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar, Protocol
 
-from skein_proxy.apis.base import Json
+from skein_proxy.apis.base import Api, Json
+from skein_proxy.apis.prompt import Prompt
 from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
@@ -78,8 +79,15 @@ class PoolFull:
     """Requests that each fit have together filled the memory that the slots share."""
 
 
+@dataclass(frozen=True, slots=True)
+class Unsupported:
+    """The model cannot take this kind of media, such as "image". See `apis.media`."""
+
+    media: str
+
+
 # An error after which the request may be sent again.
-Setback = Refusal | CannotLoad | PoolFull
+Setback = Refusal | CannotLoad | PoolFull | Unsupported
 
 
 class Tokenizer(Protocol):
@@ -179,6 +187,10 @@ class Backend(ABC):
     @abstractmethod
     def read_setback(self, reply: ErrorReply) -> Setback | None:
         """None for an error that the client should get as it is."""
+
+    def hides_mcp_tools(self, api: Api, prompt: Prompt) -> bool:
+        """Whether it leaves this request's MCP tools out of the prompt, and tells nobody."""
+        return False
 
     def set_aside(self, window: int, cap: int | None) -> int:
         """What it takes out of the window for the reply before it looks at the prompt."""

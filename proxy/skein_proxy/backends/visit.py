@@ -51,6 +51,11 @@ class Visit:
             return False
         return overflow is Overflow.CUTS or window.source is not Source.REFUSAL
 
+    def refused_media(self, api: str) -> set[str]:
+        """The kinds that the model cannot take. A server that cuts silently drops images so too."""
+        is_blind = self.model.vision is False and self.backend.overflow is Overflow.CUTS
+        return self.model.refused_media.get(api, set()) | ({"image"} if is_blind else set())
+
     def set_aside(self, cap: int | None) -> int:
         """The tokens that the server takes out of the window for a reply with this cap."""
         window = self.limits.values[0] or 0
@@ -66,7 +71,7 @@ class Visit:
         if was_refused and self.model.failed_for != identity(self.credentials):
             schedule.resume()  # another client's wrong key is no reason to wait
         if schedule.request_began(self._began):
-            schedule.arm()
+            self.model.may_have_restarted()
         if schedule.due(self._began, woken=False):
             self._look_up()
         await self.hold()

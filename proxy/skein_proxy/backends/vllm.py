@@ -8,7 +8,15 @@ import msgspec
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import Caller, CallFailed, Limit
 from skein_proxy.backends.listing import Listed, Listing
-from skein_proxy.backends.protocol import Backend, ErrorReply, Refusal, Setback, Target, Tokenizer
+from skein_proxy.backends.protocol import (
+    Backend,
+    ErrorReply,
+    Refusal,
+    Setback,
+    Target,
+    Tokenizer,
+    Unsupported,
+)
 
 OWNER = "vllm"
 OVERFLOW_TYPE = "BadRequestError"
@@ -63,6 +71,8 @@ class Vllm(Backend):
         return VllmTokenizer(ask, target.id or name)
 
     def read_setback(self, reply: ErrorReply) -> Setback | None:
+        if "is not a multimodal model" in str(reply.error.get("message")):
+            return Unsupported("image")
         return read_refusal(reply)
 
 

@@ -1,6 +1,7 @@
 """Counting a request's texts and prompts: exactly with the model's tokenizer, or by estimate."""
 
 import asyncio
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -17,7 +18,7 @@ from skein_proxy.fit.template import measure_template
 from skein_proxy.fit.thread import IMAGE_TOKENS
 from skein_proxy.trim.conversation import Role
 from skein_proxy.trim.markers import texts_to_count
-from skein_proxy.trim.size import Costs, Template, slices
+from skein_proxy.trim.size import Costs, Template, bulk, slices
 
 _BATCH_CHARACTERS = 128 * 1024
 _LOOKUPS_BETWEEN_YIELDS = 1000
@@ -47,8 +48,8 @@ class Counter(Protocol):
     async def costs(self) -> Costs:
         """What each piece of the conversation takes."""
 
-    async def template(self, document: Document) -> Template:
-        """What the chat template adds, with this document's tools."""
+    async def template(self, document: Document, like: Template | None = None) -> Template:
+        """What the chat template adds, with this document's tools. `like` is with other tools."""
 
     async def count_prompt(
         self, document: Document, messages: Sequence[Json], hurried: bool
@@ -72,10 +73,10 @@ class EstimatingCounter:
             self._costs = Costs(await self.template(document), counts, IMAGE_TOKENS)
         return self._costs
 
-    async def template(self, document: Document) -> Template:
+    async def template(self, document: Document, like: Template | None = None) -> Template:
         tools = bytes(document.options.get("tools", b"")).decode()
         # JSON schemas are mostly marks, which merge far better there than in other text.
-        return Template(base=Template().base + sum(estimate([tools])[tools]) * 2 // 3)
+        return Template(base=Template().base + math.ceil(bulk(tools) * 2 / 3))
 
     async def count_prompt(
         self, document: Document, messages: Sequence[Json], hurried: bool
@@ -109,12 +110,12 @@ class ExactCounter:
             self._costs = await self._count_pieces()
         return self._costs
 
-    async def template(self, document: Document) -> Template:
+    async def template(self, document: Document, like: Template | None = None) -> Template:
         key = self._template_key(document)
         template = self._known.templates.get(key)
         if template is None:
             template = await measure_template(
-                self._patient, document.options, _has_system(document)
+                self._patient, document.options, _has_system(document), like
             )
             self._known.templates[key] = template
         return template
@@ -157,7 +158,7 @@ class ExactCounter:
         return Costs(await self.template(document), counts, IMAGE_TOKENS)
 
     def _template_key(self, document: Document) -> int:
-        return hash((self._scope, _has_system(document), *map(bytes, document.options.values())))
+        return hash((self._scope, _has_system(document), document.options_key))
 
     async def _recall(self, texts: Sequence[str]) -> dict[str, Sequence[int]]:
         counts: dict[str, Sequence[int]] = {"": ()}

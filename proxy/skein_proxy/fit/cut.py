@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import msgspec
+from msgspec.structs import replace
 
 from skein_proxy.apis.base import Unreadable
 from skein_proxy.apis.document import Document
@@ -19,11 +19,11 @@ from skein_proxy.fit.counter import Counter
 from skein_proxy.fit.judge import Bounds, Count, Outline
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread
-from skein_proxy.trim import tools
 from skein_proxy.trim.account import account
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.report import CannotFit, Obstacle, Reason, Report
 from skein_proxy.trim.size import UNLIMITED, Costs, Size
+from skein_proxy.trim.tools import STAGES
 
 _RUNG = 0.96
 _MOST_PLANS = 6
@@ -32,7 +32,7 @@ _ESTIMATE_MARGIN = 0.85
 
 async def costs_of(counter: Counter, thread: Thread) -> Costs:
     """The counter's costs, with images at what this conversation has shown them to take."""
-    return msgspec.structs.replace(await counter.costs(), image=thread.image_tokens)
+    return replace(await counter.costs(), image=thread.image_tokens)
 
 
 async def sum_of_pieces(request: Request, counter: Counter, thread: Thread) -> Size:
@@ -62,7 +62,7 @@ async def cut(
     budget = in_our_tokens(limit)
     squeezes = [Squeeze(each.messages, in_our_tokens(each.limit)) for each in squeezes]
     if request.slims_tools:
-        document, costs = await _slimmed(document, counter, costs, budget)
+        document, costs = await _slimmed(request, counter, costs, budget)
     if most:
         budget = budget.at_most(most)
     for _ in range(_MOST_PLANS):
@@ -74,7 +74,10 @@ async def cut(
         request.progress.checkpoints[budget] = checkpoint
         if isinstance(attempt, CannotFit):
             size = Size(int(attempt.size.tokens * factor), attempt.size.guard_bytes)
-            return CannotFit(Obstacle.PINNED if size.within(limit) else attempt.obstacle, size)
+            groups = document.tools.largest_groups(int(costs.template.base * factor))
+            return CannotFit(
+                Obstacle.PINNED if size.within(limit) else attempt.obstacle, size, groups
+            )
         trim = attempt.trim
         assert trim
         counted = await _count(document, attempt, counter, thread, limit.tokens)
@@ -85,6 +88,9 @@ async def cut(
                     (trim.whole.tokens + whole_tools - costs.template.base) * factor
                 )
                 attempt.report = Report.of(trim, before, actual.tokens, document.slimmed_tools)
+                saved = whole_tools - costs.template.base
+                if costs.of_fixed(document.conversation).tokens + saved > budget.tokens:
+                    attempt.beyond_compacting = int(saved * factor)
             return attempt
         planned = trim.size
         budget = Size(
@@ -95,14 +101,18 @@ async def cut(
 
 
 async def _slimmed(
-    whole: Document, counter: Counter, costs: Costs, budget: Size
+    request: Request, counter: Counter, costs: Costs, budget: Size
 ) -> tuple[Document, Costs]:
     """With tools as slim as it takes for the fixed prompt to leave the conversation its share."""
-    document = whole
-    for shorten in tools.STAGES:
-        if costs.of_fixed(whole.conversation).tokens > budget.tokens * tools.CROWDED:
-            document = whole.slimmed(shorten)
-            costs = msgspec.structs.replace(costs, template=await counter.template(document))
+    document = await request.document()
+    # A stamp in the system prompt must not change the list, which would cost the whole cache.
+    system, in_use = document.conversation.unstamped(), None
+    for stage in STAGES if document.tools.tools else ():
+        if costs.of_fixed(system).tokens <= budget.tokens * stage.over:
+            break
+        in_use = await request.compute(document.tools_in_use) if in_use is None else in_use
+        document = await request.compute(partial(document.slimmed, stage, in_use))
+        costs = replace(costs, template=await counter.template(document, like=costs.template))
     return document, costs
 
 

@@ -31,6 +31,8 @@ class Attempt(Struct, gc=False):
     trim: Trim | None = None
     report: Report | None = None  # None if nothing was removed
     images: int = 0  # in a trim
+    # Tokens taken from tools that could never fit whole. Told of them, an agent compacts for ever.
+    beyond_compacting: int = 0
     # Makes the trim's account when called. Until it is dropped, it keeps the prompt's text alive.
     account: Callable[[], Account] | None = None
 

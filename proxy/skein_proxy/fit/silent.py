@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from skein_proxy.apis.base import Json
-from skein_proxy.apis.document import OTHER_TOOLS
+from skein_proxy.apis.tool_list import OTHER_TOOLS
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.backends.visit import Visit

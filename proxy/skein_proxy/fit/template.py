@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.trim.size import Template
@@ -23,11 +25,17 @@ _TOOL_STEP = [
 
 
 async def measure_template(
-    tokenizer: Tokenizer, options: Mapping[str, Any], has_system: bool
+    tokenizer: Tokenizer, options: Mapping[str, Any], has_system: bool, like: Template | None
 ) -> Template:
-    """`options` are the request's tools and whatever else the template sees, in chat form."""
+    """`options` are the request's tools and whatever else the template sees, in chat form.
+
+    `like` was measured with other tools, and so only its base is measured again.
+    """
     opening = [{"role": "system", "content": _WORD}, _USER] if has_system else [_USER]
     plain = await tokenizer.render({**options, "messages": opening})
+    if like:
+        base, word = await tokenizer.count([plain, _WORD])
+        return replace(like, base=base + 1 - len(opening) * (like.user + word))
     with_turn = await tokenizer.render({**options, "messages": [*opening, *_TURN]})
     with_think = await tokenizer.render({**options, "messages": [*opening, *_THINKING_TURN]})
     try:

@@ -4,14 +4,15 @@ from msgspec.structs import replace
 
 from skein_proxy.apis.base import ConversationApi, Unreadable
 from skein_proxy.apis.limits import TooManyValues
-from skein_proxy.apis.prompt import peek
+from skein_proxy.apis.media import without_media
+from skein_proxy.apis.prompt import peek, read_prompt, with_messages
 from skein_proxy.apis.repair import repair
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.protocol import CannotLoad, PoolFull, Refusal
+from skein_proxy.backends.protocol import CannotLoad, PoolFull, Refusal, Unsupported
 from skein_proxy.backends.readiness import wait_for_window
 from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.advice import advice
 from skein_proxy.fit.audit import audit
-from skein_proxy.fit.crowding import crowding
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors
@@ -34,6 +35,7 @@ class Attempts:
         self._visit = visit
         self._record = record
         self._repaired = 0  # calls in the history that had been cut off
+        self._unsupported = 0  # images and sounds that the model cannot take
         self.fitter: Fitter | None = None  # stays None for a request that is never trimmed
         cap = asked.original.prompt.output_cap
         self.endings = Endings(asked.route.api, visit, cap, record.client)
@@ -55,6 +57,13 @@ class Attempts:
             raise errors.too_many_values() from None
         if mended and (prompt := peek(mended.body)):
             original, self._repaired = Attempt(mended.body, prompt), mended.calls
+        if refused := visit.refused_media(api.name):
+            items, self._unsupported = without_media(
+                api, original.prompt, refused, services.sound_messages
+            )
+            if self._unsupported:
+                body = with_messages(original.body, api.messages_field, items)
+                original = Attempt(body, read_prompt(body))
         guard = None if asked.route.model else visit.backend.guard
         request = Request(api, original, guard, services.slims_tools)
         self.fitter = fitter = Fitter(request, visit, services.threads, services.counts)
@@ -76,6 +85,10 @@ class Attempts:
             case CannotLoad() if may_retry and self._services.may_shrink and not record.shrunk:
                 record.shrunk = await visit.shrink(setback)
                 return attempt if record.shrunk else None
+            case Unsupported(media) if may_retry and fitter:
+                visit.model.refused_media.setdefault(fitter.request.api.name, set()).add(media)
+                retry = await self.first()
+                return retry if retry.body != attempt.body else None
             case PoolFull():
                 visit.pool.saw_overflow()
                 if not visit.limits.window:
@@ -115,7 +128,7 @@ class Attempts:
             # After a cut by the server, its usage is not the size of this prompt.
             tokens = None if record.report and record.report.by_server else ending.used.prompt
             fitter.answered(attempt, tokens, ending.needed_more_room)
-            record.crowding = crowding(visit, attempt, tokens)
+            record.advice = tuple(advice(visit, fitter.request.api, attempt, tokens))
         if ending.doubts_window:
             visit.model.schedule.arm()
 
@@ -147,8 +160,12 @@ class Attempts:
         if isinstance(outcome, CannotFit):
             raise errors.cannot_fit(outcome, await fitter.size(), fitter.room.limit, self._visit)
         report = outcome.report
-        if self._repaired:
+        if self._repaired or self._unsupported:
             tokens = await fitter.count(outcome) or fitter.most_tokens(outcome)
-            report = replace(report or Report(tokens, tokens), repaired=self._repaired)
+            report = replace(
+                report or Report(tokens, tokens),
+                repaired=self._repaired,
+                unsupported=self._unsupported,
+            )
         self._record.report = report
         return outcome

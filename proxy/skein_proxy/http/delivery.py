@@ -54,8 +54,8 @@ class Delivery:
             return await relay(self._outlet.request, reply.response, passed)
         await self._attempts.answered(attempt, reply.ending)
         body = reply.body if self._verbatim else self._endings.mark_body(reply.body)
-        if self._removed:
-            body = usage.restate_body(self._api, body, self._removed)
+        if removed := self._removed(attempt):
+            body = usage.restate_body(self._api, body, removed)
         return web.Response(body=body, headers=self._outlet.headers(reply.headers))
 
     async def _pass_error(self, reply: Reply) -> web.StreamResponse:
@@ -75,7 +75,7 @@ class Delivery:
         if record.report and response.headers.get(headers.TRIMMED) != str(record.report):
             await self._report_in(response)
         endings = None if self._verbatim else self._endings
-        stream = Stream(reply, self._outlet, self._api, self._removed, endings)
+        stream = Stream(reply, self._outlet, self._api, self._removed(attempt), endings)
         try:
             await stream.pass_on(turn)
         finally:
@@ -111,7 +111,7 @@ class Delivery:
         else:
             self._record.fail(500, "backend_error")
 
-    @property
-    def _removed(self) -> int:
+    def _removed(self, attempt: Attempt) -> int:
         """The tokens to add to the usage, so that the agent sees its true size and can compact."""
-        return self._record.report.removed if self._record.report and self._restate else 0
+        report = self._record.report
+        return max(report.removed - attempt.beyond_compacting, 0) if report and self._restate else 0

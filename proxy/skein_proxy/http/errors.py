@@ -1,5 +1,6 @@
 """Every error that is the proxy's own. Agents act on the wording, so it is chosen with care."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -9,9 +10,12 @@ from skein_proxy.apis.limits import MOST_VALUES
 from skein_proxy.backends import overflow_fields
 from skein_proxy.backends.caller import CallFailed
 from skein_proxy.backends.visit import Visit
-from skein_proxy.trim.report import CannotFit, Obstacle
+from skein_proxy.trim.report import CannotFit, Obstacle, ToolGroup
 from skein_proxy.trim.size import UNLIMITED, Size
 from skein_proxy.window.guard import Guard
+
+_GROUPS_NAMED = 5
+_LONGEST_NAME = 64
 
 
 @dataclass
@@ -20,11 +24,13 @@ class Failure(Exception):
     code: str
     message: str
     details: Json = field(default_factory=dict)
+    about_tools: str = ""  # the end of the message, if it has names from the request
 
     @property
     def error(self) -> Json:
         kind = "invalid_request_error" if self.status < 500 else "api_error"
-        return {"message": self.message, "type": kind, "code": self.code, **self.details}
+        message = f"{self.message} {self.about_tools}".rstrip()
+        return {"message": message, "type": kind, "code": self.code, **self.details}
 
     def response(self, api: Api) -> web.Response:
         return web.Response(
@@ -92,7 +98,9 @@ def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Fai
                 "tools or a shorter system prompt."
             )
             details = {"fixed_tokens": size, "room_tokens": allowed}
-            return Failure(400, "fixed_prompt_too_large", message, details)
+            return Failure(
+                400, "fixed_prompt_too_large", message, details, _largest(reason.tool_groups)
+            )
         case Obstacle.IMAGE if guard and reason.size.guard_bytes > limit.guard_bytes:
             cause = (
                 f"The newest image alone is over {guard.owner}'s guard, which counts its "
@@ -116,6 +124,15 @@ def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Fai
     )
     window = visit.limits.window.value if visit.limits.window else allowed
     return Failure(400, "context_length_exceeded", message, overflow_fields(tokens, window))
+
+
+def _largest(groups: Sequence[ToolGroup]) -> str:
+    named = (
+        f"{group.name[:_LONGEST_NAME] or 'built in'} "
+        f"({group.tools} tools, about {group.tokens} tokens)"
+        for group in groups[:_GROUPS_NAMED]
+    )
+    return f"The largest groups of tools are: {', '.join(named)}." if groups else ""
 
 
 def _on_tighter_meter(size: Size, limit: Size, guard: Guard | None) -> tuple[int, int]:

@@ -76,7 +76,7 @@ class Outlet:
     async def fail(self, failure: Failure) -> web.StreamResponse:
         """Raises it, if it can still be given as a status."""
         self._record.fail(failure.status, failure.code, failure.message)
-        self._record.report = None
+        self._record.report, self._record.about_tools = None, failure.about_tools
         self.heartbeat.stop()
         if self.stream is None:
             raise failure

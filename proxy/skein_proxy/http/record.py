@@ -41,11 +41,12 @@ class Record(Struct):
     tokens: int | None = None  # of the prompt that the backend read
     reply_room: int = 0  # that a trim kept
     cut_off: bool = False  # the reply that the client got stopped at the window's end
-    crowding: str | None = None  # advice, if the fixed prompt leaves little room to work in
+    advice: tuple[str, ...] = ()  # on a set-up that harms every request, and so is told once
     window: int | None = None  # as of its end
     ceiling: int | None = None
     failure: str | None = None  # a code
     cause: str | None = None  # the message of our own error
+    about_tools: str = ""  # more of that message, which only this machine's peers may see
     began: float = 0.0  # when its body had arrived
     waited: float = 0.0  # seconds in the pool's queue
     added: float = 0.0  # the other seconds from its arrival to its last send

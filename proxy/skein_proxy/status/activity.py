@@ -22,7 +22,7 @@ class Activity:
         self._log = log
         self.metrics = Metrics()
         self.history = History()
-        self.warnings: LRUCache[str, str] = LRUCache(_MOST_WARNINGS)  # by model
+        self.warnings: LRUCache[str, list[str]] = LRUCache(_MOST_WARNINGS)  # by model
 
     def finished(self, record: Record) -> None:
         if record.model:
@@ -81,9 +81,10 @@ class Activity:
                     )
             if record.report and record.report.by_server:
                 self._log.warning("the server cut the prompt", model=name, id=record.id)
-            if record.crowding and name not in self.warnings:
-                self.warnings[name] = record.crowding
-                self._log.warning(record.crowding, model=name, id=record.id)
+            for advice in record.advice:
+                if advice not in self.warnings.setdefault(name, []):
+                    self.warnings[name].append(advice)
+                    self._log.warning(advice, model=name, id=record.id)
             if record.report:
                 counts = msgspec.structs.asdict(record.report)
                 self._log.info("trimmed", model=name, **counts, id=record.id)

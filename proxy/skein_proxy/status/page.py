@@ -61,14 +61,16 @@ def render_page(
     backend: Json,
     models: Sequence[Json],
     entries: Sequence[Entry],
-    warnings: Mapping[str, str],
+    warnings: Mapping[str, Sequence[str]],
     queued: tuple[int, int],
+    is_local: bool,
 ) -> str:
     return _templates.get_template("page.html").render(
         backend=backend,
         models=models,
         rows=[_row(entry) for entry in entries],
         warnings=warnings,
+        is_local=is_local,
         waiting=queued[0],
         running=queued[1],
     )

@@ -76,7 +76,9 @@ class Status:
 
         entries, warnings = self._activity.history.entries, self._activity.warnings
         queued = self._catalogs.queued()
-        html = page.render_page(self._backend(), self._models(), entries, warnings, queued)
+        html = page.render_page(
+            self._backend(), self._models(), entries, warnings, queued, is_wholly_local(request)
+        )
         return web.Response(text=html, content_type="text/html", headers=page.HEADERS)
 
     async def _view(self, request: web.BaseRequest, body: bytes) -> web.Response:

@@ -15,7 +15,8 @@ verbatim old lines, then the recent steps. Start at the table in `cut`.
     rendering    render, where things go; wording and markers, what the model reads
     the replay   plan, the way in; replay, when to cut
     the report   report; account, where the tokens went and why
-    helpers      text, where a text may be cut; names and terms, the words in it; tools
+    helpers      text, where a text may be cut; names and terms, the words in it
+    the tools    tools, how they are slimmed; tool_use, which of them are spared
 
 The **room** is the limit less the system prompt and tools. The **frame** is the task, the latest
 request and the newest step. A step that leaves the prompt is **folded**, and the kept call whose

@@ -54,6 +54,7 @@ class Message(Struct, frozen=True, gc=False):
     answers: Sequence[str] = ()  # ids of the tool calls whose results it carries
     joined: bool = False  # the server folds it into the assistant turn before it
     errors: Sequence[str] = ()  # those of `answers` that the API flags as failed
+    loads: Sequence[str] = ()  # the names of the tools that its results load
 
 
 class Conversation(Struct, frozen=True):

@@ -48,6 +48,10 @@ USER_SAID = "The user said:"
 REPEATED = "[The same call gave this earlier:]"
 REPEATED_END = "[This time it gave:]"
 
+# Tools.
+STUB = "Call with no arguments to get its parameters."
+STUB_CALLED = "[This tool's parameters are now in its definition. Call it again with them.]"
+
 ALL = [text for name, text in list(globals().items()) if name.isupper() and text.strip()]
 
 # Removed media becomes a text part, whose JSON frame the guard counts too.

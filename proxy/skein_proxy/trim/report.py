@@ -99,11 +99,15 @@ class Trim(Struct, frozen=True):
         return sum(reason.fate is fate for reason in self.kept.values())
 
 
+_RARE = ("by_server", "unsupported")  # left out of a report's text while they are zero
+
+
 class Report(Struct, frozen=True):
     """One trim, for the header, the log, the metrics and the page.
 
     `before` and `after` are tokens, `slimmed` is tools, `repaired` is calls that had been cut off,
     and the others are messages. `by_server` is tokens that the server itself dropped silently.
+    `unsupported` is images and sounds that the model cannot take.
     """
 
     before: int
@@ -115,6 +119,7 @@ class Report(Struct, frozen=True):
     slimmed: int = 0
     repaired: int = 0
     by_server: int = 0
+    unsupported: int = 0
 
     @classmethod
     def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":
@@ -127,7 +132,9 @@ class Report(Struct, frozen=True):
         return max(self.before - self.after, 0)
 
     def __str__(self) -> str:
-        names = (name for name in self.__struct_fields__ if name != "by_server" or self.by_server)
+        names = (
+            name for name in self.__struct_fields__ if name not in _RARE or getattr(self, name)
+        )
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
 
@@ -138,6 +145,13 @@ class Obstacle(Enum):
     REFUSED = auto()  # the backend went on refusing
 
 
+class ToolGroup(Struct, frozen=True):
+    name: str  # of an MCP server; empty for the agent's own tools
+    tools: int
+    tokens: int
+
+
 class CannotFit(Struct, frozen=True):
     obstacle: Obstacle
     size: Size  # the obstacle's
+    tool_groups: Sequence[ToolGroup] = ()  # largest first

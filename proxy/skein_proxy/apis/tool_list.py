@@ -1,0 +1,91 @@
+"""A request's tools, and the slimmer lists that can be sent in their place."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgspec
+from msgspec import Raw
+from xxhash import xxh3_64_intdigest as digest
+
+from skein_proxy.apis.base import ConversationApi, Json, objects
+from skein_proxy.trim.report import ToolGroup
+from skein_proxy.trim.size import json_bytes
+from skein_proxy.trim.tool_use import ToolUse, groups_of
+from skein_proxy.trim.tools import Stage, Tool
+
+# The option for tools that have no chat form. Some servers ignore them, and some show them.
+OTHER_TOOLS = "other_tools"
+
+
+class ToolList:
+    """A conversation keeps its list from turn to turn, so that it is parsed and slimmed only once.
+
+    Raises `Unreadable`. `tools` are those in `text`, if they are known already.
+    """
+
+    def __init__(self, api: ConversationApi, text: bytes, tools: Sequence[Tool] = ()) -> None:
+        self._api = api
+        self.text = text
+        self.digest = digest(text)
+        listed = self._listed()
+        self.tools = tools or self._read(listed)
+        self.options: Json = {}  # what a chat template is given
+        as_chat = api.tools_as_chat(listed)
+        if len(as_chat) < len(listed):
+            others = [tool for tool in listed if not api.tools_as_chat([tool])]
+            self.options[OTHER_TOOLS] = Raw(msgspec.json.encode(others))
+        if as_chat:
+            self.options["tools"] = Raw(msgspec.json.encode(as_chat))
+        self._last_slimmed: tuple[tuple[Stage, frozenset[str]], ToolList] | None = None
+
+    @cached_property
+    def use(self) -> ToolUse:
+        return ToolUse(self.tools)
+
+    def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "ToolList":
+        """The list after one more stage."""
+        last = self._last_slimmed
+        if not last or last[0] != (stage, in_use):
+            tools = [
+                stage.slim(tool) if stage.applies_to(tool, tool.name in in_use) else tool
+                for tool in self.tools
+            ]
+            slimmer = ToolList(self._api, self._written(tools), tools)
+            last = self._last_slimmed = (stage, in_use), slimmer
+        return last[1]
+
+    def largest_groups(self, tokens: int) -> list[ToolGroup]:
+        """`tokens` are all the tools' together, and are shared out by bytes."""
+        sizes, counts = Counter[str](), Counter(tool.group for tool in self.tools)
+        for tool in self.tools:
+            sizes[tool.group] += json_bytes(tool)
+        return [
+            ToolGroup(group, counts[group], tokens * size // sizes.total())
+            for group, size in sizes.most_common()
+        ]
+
+    def _listed(self) -> list[Json]:
+        return objects(msgspec.json.decode(self.text or b"null") or [])
+
+    def _read(self, listed: Sequence[Json]) -> list[Tool]:
+        found = list(self._api.functions_in(listed))
+        groups = groups_of([str(each.get("name")) for _, each in found])
+        return [
+            Tool(
+                str(each.get("name")),
+                each["description"] if isinstance(each.get("description"), str) else None,
+                each.get(self._api.schema_field),
+                namespace or group,
+            )
+            for (namespace, each), group in zip(found, groups, strict=True)
+        ]
+
+    def _written(self, tools: Sequence[Tool]) -> bytes:
+        if tools == self.tools:
+            return self.text
+        listed = self._listed()
+        for (_, function), tool in zip(self._api.functions_in(listed), tools, strict=True):
+            fields = {"description": tool.description, self._api.schema_field: tool.parameters}
+            function |= {name: value for name, value in fields.items() if value is not None}
+        return msgspec.json.encode(listed)

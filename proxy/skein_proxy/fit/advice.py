@@ -1,0 +1,32 @@
+"""Noticing a set-up in which requests are answered, but the agent cannot work well."""
+
+from collections.abc import Iterator
+
+from skein_proxy.apis.base import Api
+from skein_proxy.apis.prompt import fixed_share
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.request import Attempt
+
+MCP_TOOLS_HIDDEN = (
+    "llama-server leaves out MCP tools in the form in which Codex sends them, so the model cannot "
+    "see or call them. Use another agent for work that needs them"
+)
+
+_CROWDED = 2 / 3  # of the ceiling
+
+
+def advice(visit: Visit, api: Api, answered: Attempt, tokens: int | None) -> Iterator[str]:
+    """`tokens` is the backend's count of the attempt, and is shared among its parts by bytes."""
+    if visit.backend.hides_mcp_tools(api, answered.prompt):
+        yield MCP_TOOLS_HIDDEN
+        return  # their bytes take no tokens
+    ceiling = visit.limits.ceiling
+    if not (ceiling and ceiling.verified and tokens):
+        return
+    most = ceiling.value * _CROWDED
+    if tokens > most and tokens * fixed_share(answered.prompt) > most:
+        yield (
+            f"the system prompt and tools take over two thirds of the {ceiling.value:,} tokens "
+            "that a prompt may have, which leaves the agent little room to work in. "
+            f"{visit.backend.how_to_enlarge}, or give the agent fewer tools"
+        )

@@ -1,0 +1,86 @@
+"""Which tools come from MCP servers, and which a conversation has in use."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from skein_proxy.trim.conversation import Conversation, Kind, Place, Role
+from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.steps import TAGGED
+from skein_proxy.trim.tools import Tool
+
+_LARGE_GROUP = 5  # tools
+_MOST_NAMED = 12  # a text with more names is a list of tools, and no wish to use them
+_MARKED = re.compile(r"(?:mcp_+)?(.+?)__|mcp_([^_]+)_")
+_PREFIX = re.compile(r"([^\W_]+)[_.:/-]")
+# An agent's own tools share these, as in get_errors and get_changed_files.
+_OWN_PREFIX = re.compile("get|set|list|read|write|create|update|delete|edit|run|search|task|todo")
+_WORD = re.compile(r"\w(?:[\w.:-]*\w)?")
+# A name such as "read" is a common word too, so it counts only if it is marked as a name.
+_PLAIN_WORD = re.compile("[A-Z]?[a-z]+")
+_MARKED_WORD = re.compile(r"""[`"'](\w+)[`"']|\b(\w+) tool\b""")
+
+
+def groups_of(names: Sequence[str]) -> list[str]:
+    """Each tool's server: by a name such as mcp__server__tool, or by a prefix that many share."""
+    prefixes = [match[1] if (match := _PREFIX.match(name)) else "" for name in names]
+    sizes = Counter(prefix for prefix in prefixes if not _OWN_PREFIX.fullmatch(prefix))
+    return [
+        marked[1] or marked[2]
+        if (marked := _MARKED.match(name))
+        else prefix * (sizes[prefix] >= _LARGE_GROUP)
+        for name, prefix in zip(names, prefixes, strict=True)
+    ]
+
+
+class ToolUse:
+    """For one list of tools. It remembers the texts that it has searched, by their hashes."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._by_word: dict[str, list[str]] = {}  # people leave out the server's prefix
+        for tool in tools:
+            bare = tool.name.partition(tool.group)[2].lstrip("_.:/-") if tool.group else ""
+            for word in {tool.name, bare}:
+                self._by_word.setdefault(word, []).append(tool.name)
+        self._named: dict[int, frozenset[str]] = {}
+
+    def in_use(self, conversation: Conversation) -> frozenset[str]:
+        """The tools that the model has called or loaded, and those that the user has named."""
+        used: set[str] = set()
+        earlier, self._named = self._named, {}
+        for message in conversation.messages:
+            used.update(message.loads)
+            for piece in message.pieces:
+                if piece.kind is Kind.NAME:
+                    used.add(piece.text)
+                elif piece.kind is Kind.TEXT and message.role is Role.USER:
+                    key = hash(piece.text)
+                    names = earlier[key] if key in earlier else self.named_in(piece.text)
+                    used |= self._named.setdefault(key, names)
+        return frozenset(used.intersection(self._tools))
+
+    def named_in(self, text: str) -> frozenset[str]:
+        """Tagged text is the agent's own, which may list its tools."""
+        if TAGGED.fullmatch(text):
+            return frozenset()
+        text = text[: POLICY.most_read]
+        words = {each[0] for each in _WORD.finditer(text) if each[0] in self._by_word}
+        plain = set(filter(_PLAIN_WORD.fullmatch, words))
+        plain -= {each[1] or each[2] for each in _MARKED_WORD.finditer(text)} if plain else set()
+        names = frozenset(name for word in words - plain for name in self._by_word[word])
+        return names if len(names) <= _MOST_NAMED else frozenset()
+
+    def answers_to_stubs(self, conversation: Conversation) -> set[Place]:
+        """The results of the calls that gave no arguments to a tool that may have been a stub."""
+        places, waiting, tool = set(), set(), None
+        for index, message in enumerate(conversation.messages):
+            for number, piece in enumerate(message.pieces):
+                if piece.kind is Kind.NAME:
+                    tool = self._tools.get(piece.text)
+                elif piece.kind is Kind.ARGUMENTS and piece.text == "{}":
+                    waiting |= {piece.call} if tool and tool.can_be_stub else set()
+                elif piece.kind is Kind.RESULT and piece.call in waiting:
+                    waiting.remove(piece.call)
+                    places.add((index, number))
+        return places
