@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pkgutil
 import subprocess
 import sys
 
@@ -142,16 +143,12 @@ def _processes():
 def isolated(trial, *arguments):
     """Run a trial with no network but loopback. Whatever it leaves running ends with it."""
     own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    python = [sys.executable, "-m", __spec__.name, trial.__name__, *map(str, arguments)]
+    name = f"{trial.__module__}:{trial.__name__}"
+    python = [sys.executable, "-m", __spec__.name, name, json.dumps(arguments)]
     command = [*LOOPBACK_ONLY, *own_processes, *python]
     return json.loads(subprocess.check_output(command, cwd=ROOT, timeout=1500))
 
 
-TRIALS = {
-    trial.__name__: trial
-    for trial in (whole_task, beside_own_settings, first_turn, large_file, cut_call)
-}
-
 if __name__ == "__main__":
-    arguments = [int(word) if word.isdigit() else word for word in sys.argv[2:]]
-    print(json.dumps(asyncio.run(TRIALS[sys.argv[1]](*arguments))))
+    trial = pkgutil.resolve_name(sys.argv[1])
+    print(json.dumps(asyncio.run(trial(*json.loads(sys.argv[2])))))
