@@ -1,25 +1,32 @@
 """What a very long history costs the proxy: `.venv/bin/python -m tests.bench.history`.
 
 The backend answers at once. Each history is a tool loop that reads and edits source files, with a
-question from the user every twenty steps. `--huge` measures only the one huge result.
+question from the user every twenty steps. `--huge` measures only the one huge result, and
+`--tools` only the slimming of tools.
 """
 
 import asyncio
+import json
 import re
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import mean, median
 
 import uvloop
 
+from skein_proxy.apis import CHAT
+from skein_proxy.apis.tool_list import ToolList
+from skein_proxy.trim.tools import STAGES, STUBS
 from tests.bench.load import chat_body, hammer, proxy_peer, script_peer
 from tests.support.conversations import assistant, code, opening, step, user
+from tests.support.tools import declared, prefixed, server_lists
 
 STEPS_PER_MEGABYTE, TURNS = 300, 40
 MOST_CPU_RATIO, MOST_FIRST_SECONDS, MOST_GROWTH, LONGEST_GAP = 4, 2, 12, 0.25
+MOST_TOOL_SECONDS = 0.005
 HUGE_BYTES, MOST_HUGE_MEGABYTES, MOST_HUGE_SECONDS = 59_000_000, 600, 2
 
 
@@ -105,6 +112,25 @@ async def measure_huge_result(proxy):
     return peak < MOST_HUGE_MEGABYTES and max(seconds[1:]) < MOST_HUGE_SECONDS
 
 
+async def measure_tools(proxy):
+    """Against the same turns with a list that is sent as slim as the proxy makes it."""
+    whole = declared("chat", prefixed(server_lists()))
+    slim = ToolList(CHAT, json.dumps(whole).encode())
+    for stage in STAGES[: STAGES.index(STUBS) + 1]:
+        slim = slim.slimmed(stage, frozenset())
+    costs = []
+    for seed, tools in enumerate([whole, json.loads(slim.text)]):
+        turns = accumulate(map(work, range(seed * 1000, seed * 1000 + 100)), initial=opening())
+        costs.append(
+            [await cpu_of(proxy, chat_body(each, "medium", tools=tools)) for each in turns]
+        )
+    first, added = costs[0][0], median(costs[0][30:]) - median(costs[1][30:])
+    print(
+        f"| CPU to slim 169 tools: at first, and each later turn | {first * 1e3:.0f}, {added * 1e3:.1f} ms |"
+    )
+    return added < MOST_TOOL_SECONDS
+
+
 async def main():
     with tempfile.TemporaryDirectory() as folder:
         backend = script_peer("backend", folder)
@@ -112,7 +138,10 @@ async def main():
         try:
             for peer in peers:
                 await peer.start()
-            holds = "--huge" in sys.argv or await measure(*peers[1:])
+            holds = await measure_tools(peers[-1])
+            if "--tools" in sys.argv:
+                return holds
+            holds = ("--huge" in sys.argv or await measure(*peers[1:])) and holds
             peers[-1].stop()
             await peers[-1].start()
             return await measure_huge_result(peers[-1]) and holds

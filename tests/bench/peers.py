@@ -8,7 +8,7 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-WINDOWS = {"unlimited": 1 << 30, "large": 131072, "small": 8192}
+WINDOWS = {"unlimited": 1 << 30, "large": 131072, "medium": 32768, "small": 8192}
 REPLY = (
     b'{"choices":[{"finish_reason":"stop","index":0,"message":{"role":"assistant","content":"%b"}}],'
     b'"created":1,"model":"m","object":"chat.completion",'
@@ -31,9 +31,10 @@ class Ask(msgspec.Struct):
 
 
 def render(body):
-    messages = msgspec.json.decode(body)["messages"]
-    return "".join(
-        f"<{m['role']}>\n{m.get('content') or ''}{m.get('tool_calls') or ''}</>\n" for m in messages
+    asked = msgspec.json.decode(body)
+    return str(asked.get("tools", "")) + "".join(
+        f"<{m['role']}>\n{m.get('content') or ''}{m.get('tool_calls') or ''}</>\n"
+        for m in asked["messages"]
     )
 
 

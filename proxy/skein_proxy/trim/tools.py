@@ -97,6 +97,7 @@ def _undescribed(tool: Tool) -> Tool:
 
 def _stub(tool: Tool) -> Tool:
     about = first_sentence(tool.description or "")
+    about += "." if about[-1:].isalnum() else ""
     no_parameters = {"type": "object", "properties": {}}
     return replace(tool, description=f"{about} {markers.STUB}".lstrip(), parameters=no_parameters)
 
