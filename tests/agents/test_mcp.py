@@ -11,8 +11,8 @@ SMALLEST_WINDOWS = {
     "pi": 12288,
     "opencode": 32768,
     "codex": 16384,
-    "claude-code": 24576,
-    "qwen-code": 32768,
+    "claude-code": 16384,
+    "qwen-code": 40960,
     "cline": 32768,
 }
 

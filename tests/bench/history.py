@@ -125,9 +125,8 @@ async def measure_tools(proxy):
             [await cpu_of(proxy, chat_body(each, "medium", tools=tools)) for each in turns]
         )
     first, added = costs[0][0], median(costs[0][30:]) - median(costs[1][30:])
-    print(
-        f"| CPU to slim 169 tools: at first, and each later turn | {first * 1e3:.0f}, {added * 1e3:.1f} ms |"
-    )
+    print(f"| CPU for a first request with 169 tools | {first * 1e3:.0f} ms |")
+    print(f"| CPU that slimming them adds to each later turn | {added * 1e3:.1f} ms |")
     return added < MOST_TOOL_SECONDS
 
 
