@@ -1,12 +1,14 @@
 """A slow server, and the official clients."""
 
 import asyncio
+import json
 
 import anthropic
 import openai
 import pytest
 from aiohttp import web
 
+from skein_proxy.apis import CHAT
 from tests.support.client import PATHS
 from tests.support.conversations import request, tool_loop, user
 from tests.support.doubles import answering, streaming
@@ -123,3 +125,21 @@ async def test_a_response_that_the_server_stores_keeps_its_id(serve, server, sta
     reply = await proxy.post("responses", {"input": "hi", "stream": True, "store": store})
     (only,) = {event["response"]["id"] for event in reply.events}
     assert (only == "theirs", reply.body.startswith(b": waiting")) == (store, store)
+
+
+@pytest.mark.parametrize(
+    ("client", "status", "message"),
+    [
+        ("pi", 503, "No (status 503)"),
+        ("pi", 400, "No"),
+        (
+            "opencode/1.19.5",
+            400,
+            '{"type":"error","error":{"code":"context_length_exceeded","message":"No"}}',
+        ),
+    ],
+)
+def test_a_late_errors_message_has_what_the_agent_looks_for(client, status, message):
+    error = {"code": "context_length_exceeded", "message": "No"}
+    event = CHAT.error_event(error, status, client)
+    assert json.loads(event.removeprefix(b"data: ")) == {"error": error | {"message": message}}

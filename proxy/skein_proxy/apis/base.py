@@ -71,7 +71,7 @@ class Api:
     def error_body(self, error: Json) -> bytes:
         return msgspec.json.encode({"error": error})
 
-    def error_event(self, error: Json, status: int) -> bytes:
+    def error_event(self, error: Json, status: int, client: str) -> bytes:
         """For a stream that has begun, in a form that clients treat as they would `status`."""
         return b"data: %b\n\n" % self.error_body(error)
 

@@ -23,6 +23,17 @@ class Chat(ConversationApi):
     paths = ("/chat/completions",)
     media_types = ("image_url", "input_audio", "audio_url", "video_url", "file")
 
+    def error_event(self, error: Json, status: int, client: str) -> bytes:
+        message = error.get("message")
+        if isinstance(message, str) and (status == 429 or status >= 500):
+            # pi retries only if the message holds such a status.
+            error = error | {"message": f"{message} (status {status})"}
+        elif error.get("code") == "context_length_exceeded" and client.startswith("opencode"):
+            # It compacts only if the message is itself an error event, as JSON.
+            inner = msgspec.json.encode({"type": "error", "error": error})
+            error = error | {"message": inner.decode()}
+        return super().error_event(error, status, client)
+
     def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
         choice = {"index": 0, "delta": {}, "finish_reason": None}
         chunk = {

@@ -42,7 +42,7 @@ class Messages(ConversationApi):
     def error_body(self, error: Json) -> bytes:
         return msgspec.json.encode({"type": "error", "error": error})
 
-    def error_event(self, error: Json, status: int) -> bytes:
+    def error_event(self, error: Json, status: int, client: str) -> bytes:
         kind = {"type": _ERROR_TYPES[status]} if status in _ERROR_TYPES else {}
         return named_event({"type": "error", "error": error | kind})
 

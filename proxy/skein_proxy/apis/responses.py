@@ -57,7 +57,7 @@ class Responses(ConversationApi):
                 return True
         return False
 
-    def error_event(self, error: Json, status: int) -> bytes:
+    def error_event(self, error: Json, status: int, client: str) -> bytes:
         """The official client raises on the first, if it has an `error`. Codex reads the second."""
         cause = {"code": str(error.get("code")), "message": error.get("message")}
         failed = {**_EMPTY, "status": "failed", "error": cause}

@@ -70,7 +70,7 @@ class Outlet:
     async def end_with_error(self, error: Json, status: int) -> web.StreamResponse:
         assert self.stream is not None
         self.heartbeat.stop()
-        await self.stream.write(self._api.error_event(error, status))
+        await self.stream.write(self._api.error_event(error, status, self._record.client))
         return self.stream
 
     async def fail(self, failure: Failure) -> web.StreamResponse:
