@@ -126,6 +126,23 @@ class LongWinded(ScriptedBackend):
         return replace(reply, call=(name, arguments), reply_tokens=min(room, self.LENGTH))
 
 
+class Puppet(ScriptedBackend):
+    """Makes the tool calls that a trial has put in `plan`, one a request, and then ends the turn."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.plan = []
+
+    def _act(self, chat, prompt):
+        if not self.driver.is_work(chat):
+            return self.driver.summarise(prompt), None
+        self.prompts.append(prompt)
+        self.steps.append(self.plan.pop(0) if self.plan else model.FINISHED)
+        if isinstance(self.steps[-1], str):
+            return self.driver.finish(model.FINISHED, chat)
+        return "Working.", self.steps[-1]
+
+
 def _shown(messages):
     """The conversation as text, with each tool call on a line of its own."""
     lines = []
