@@ -12,7 +12,7 @@ import uvloop
 
 from skein_proxy import __version__, app, process
 from skein_proxy.commands import CommandFailed, tell
-from skein_proxy.commands.agents import AGENTS
+from skein_proxy.commands.agents import AGENTS, NAMES
 from skein_proxy.commands.agents.base import KEY_VARIABLE
 from skein_proxy.logs import make_logger
 from skein_proxy.settings import BadSetting, Settings, load
@@ -39,11 +39,13 @@ def _dispatch(arguments: argparse.Namespace) -> int:
         case "run":
             from skein_proxy.commands import run
 
-            given.setdefault("port", "0")  # a port in the settings is the serving proxy's
             settings = settings_from(arguments)
-            work = run.run(settings, arguments.agent, arguments.for_agent, model, key)
+            flags = [f"--{name}={given[name]}" for name in ("config", "port") if name in given]
+            flags += ["--inspect"] if "inspect" in given else []
+            agent = NAMES[arguments.agent]
+            order = run.Order(agent, arguments.for_agent, model, key, "port" in given, flags)
             with _listening(settings):
-                return asyncio.run(work)
+                return asyncio.run(run.run(settings, order))
         case "check":
             from skein_proxy.commands import check
 
@@ -52,7 +54,7 @@ def _dispatch(arguments: argparse.Namespace) -> int:
             from skein_proxy.commands import agent_config
 
             address = given.get("proxy", _default_address())
-            uvloop.run(agent_config.run(arguments.agent, address, model, key))
+            asyncio.run(agent_config.run(NAMES.get(arguments.agent), address, model, key))
         case _:
             settings = settings_from(arguments)
             process.prepare()
@@ -127,7 +129,8 @@ def _parsers() -> tuple[_Parser, _Parser]:
         "--backend",
         action=Once,
         metavar="URL",
-        help="the server to forward to (default: port 8080 on this machine, or else 9931)",
+        help="the server to forward to (default: port 8080 on this machine, or else 9931; "
+        "run and check also try 11434 and 1234)",
     )
     backend.add_argument("--config", action=Once, metavar="FILE", help="a TOML file of settings")
     inspect = _Parser(add_help=False)
@@ -136,7 +139,7 @@ def _parsers() -> tuple[_Parser, _Parser]:
     )
     model = _Parser(add_help=False)
     model.add_argument(
-        "--model", action=Once, metavar="ID", help="needed if the backend has several"
+        "--model", action=Once, metavar="ID", help="which to use, if the backend has several"
     )
     model.add_argument(
         "--api-key",
@@ -170,8 +173,8 @@ def _parsers() -> tuple[_Parser, _Parser]:
         usage="%(prog)s [options] AGENT [-- the agent's own arguments]",
         description="Starts an agent, with a proxy of its own. It changes none of your files.",
     )
-    run.add_argument("agent", choices=AGENTS, metavar="AGENT", help=agents)
-    run.add_argument("--port", action=Once, help="the proxy's port (default: a free one)")
+    run.add_argument("agent", choices=NAMES, metavar="AGENT", help=agents)
+    run.add_argument("--port", action=Once, help="the proxy's port (default: 8091, if it is free)")
 
     commands.add_parser(
         "check", parents=[backend, model], help="test a live backend against the proxy's contract"
@@ -184,7 +187,7 @@ def _parsers() -> tuple[_Parser, _Parser]:
         "agent",
         nargs="?",
         default=None,
-        choices=AGENTS,
+        choices=NAMES,
         metavar="AGENT",
         help=f"{agents}; without one, the base URLs",
     )

@@ -127,7 +127,7 @@ class LongWinded(ScriptedBackend):
 
 
 class Puppet(ScriptedBackend):
-    """Makes the tool calls that a trial has put in `plan`, one a request, and then ends the turn."""
+    """Makes the tool calls that a trial has put in `plan`, one by one, then ends the turn."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)

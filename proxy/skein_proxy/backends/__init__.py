@@ -20,7 +20,10 @@ from skein_proxy.backends.other import Other
 from skein_proxy.backends.protocol import Backend
 from skein_proxy.backends.vllm import Vllm
 
-__all__ = ["CEILING_HEADER", "DEFAULT_URLS", "KINDS", "overflow_fields"]
+__all__ = ["CEILING_HEADER", "DEFAULT_URLS", "KINDS", "USUAL_URLS", "overflow_fields"]
+
+# Where servers listen unless told otherwise: llama-server, then Ollama, then LM Studio.
+USUAL_URLS = (*DEFAULT_URLS, "http://127.0.0.1:11434", "http://127.0.0.1:1234")
 
 # The first that recognises a server is taken. Those that the model list gives away come before
 # those that take a call to tell, and the last one recognises them all.

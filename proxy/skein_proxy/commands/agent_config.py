@@ -49,7 +49,7 @@ async def _find_model(proxy: ProxyClient, name: str | None) -> Model:
     if not name:
         with_window = [each for each in listed if (await proxy.model(each, listed)).window]
         default = [each for each in listed if listed[each].get("default") is True]
-        name = choose(with_window if len(with_window) == 1 else default or list(listed))
+        name = await choose(with_window if len(with_window) == 1 else default or list(listed))
     return await proxy.model(name, listed)
 
 

@@ -15,7 +15,7 @@ from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
 from skein_proxy.backends.listing import MODELS, Listing
 from skein_proxy.backends.protocol import ErrorReply, Overflow, Refusal
 from skein_proxy.backends.visit import Visit
-from skein_proxy.commands import CommandFailed, bearer, shown
+from skein_proxy.commands import CommandFailed, bearer, discovery, shown, tell
 from skein_proxy.http import headers
 from skein_proxy.http.events import read_error
 from skein_proxy.logs import make_logger
@@ -52,6 +52,7 @@ async def run(settings: Settings, name: str | None, api_key: str | None) -> None
     }
     settings = settings.model_copy(update=own)
     log = make_logger(settings)
+    settings = await discovery.with_backend(settings, log, tell)
     services = app.make_services(settings, Activity(log))
     url = services.client.url
     try:

@@ -6,6 +6,8 @@ import signal
 import subprocess
 from collections.abc import Mapping
 
+from skein_proxy.commands.terminal import has_keyboard
+
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
 
@@ -30,7 +32,7 @@ async def run(command: list[str], environment: Mapping[str, str]) -> int:
         number = await arrived.get()
         if number == signal.SIGCHLD:
             _follow(child)
-        elif number not in _FROM_KEYBOARD or not _has_keyboard():
+        elif number not in _FROM_KEYBOARD or not has_keyboard():
             os.kill(child.pid, number)
     # People press Ctrl-C several times to leave. A late one must not replace the exit code.
     loop.remove_signal_handler(signal.SIGINT)
@@ -45,14 +47,5 @@ def _follow(child: subprocess.Popen[bytes]) -> None:
         return
     if not os.WIFSTOPPED(status):
         child.returncode = os.waitstatus_to_exitcode(status)
-    elif _has_keyboard():
+    elif has_keyboard():
         signal.raise_signal(signal.SIGTSTP)
-
-
-def _has_keyboard() -> bool:
-    """Whether our process group is the one that the terminal sends its signals to."""
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 
-from skein_proxy.commands import CommandFailed, bearer, shown
+from skein_proxy.commands import CommandFailed, bearer, shown, terminal
 from skein_proxy.commands.agents.base import Json, Model
 
 WAKE_PATH = "/v1/chat/completions"
@@ -22,11 +22,13 @@ def wake_request(name: str) -> Json:
     return {"model": name, "messages": [{"role": "user", "content": "hi"}], "max_tokens": 1}
 
 
-def choose(listed: list[str]) -> str:
-    """The only model, for a user who named none."""
+async def choose(listed: list[str]) -> str:
+    """For a user who named no model: the only one, or the one that they pick at the terminal."""
     if not listed:
         raise CommandFailed("the backend lists no models. Add one, or name it with --model.")
     if len(listed) > 1:
+        if terminal.is_attended():
+            return await terminal.pick("model", listed)
         names = ", ".join(map(shown, listed))
         raise CommandFailed(f"name a model with --model. The backend lists: {names}")
     return listed[0]
@@ -65,7 +67,7 @@ class ProxyClient:
         row = next((rows[each] for each in (name, *meant) if each in rows), None)
         if row is None:
             return Model(name)
-        return Model(name, row["window"], row["ceiling"], bool(row["verified"]))
+        return Model(name, row["window"], row["ceiling"], bool(row["verified"]), row.get("vision"))
 
     async def wake(self, name: str) -> None:
         """Have the backend load the model, and the proxy then read its window."""

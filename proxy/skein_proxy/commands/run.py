@@ -1,30 +1,47 @@
 """`skein-proxy run`: a proxy that lives as long as the one agent that it starts."""
 
 import contextlib
+import errno
 import json
 import os
+import shlex
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterable
+import time
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import IO, NamedTuple
+
+from structlog.typing import FilteringBoundLogger
 
 from skein_proxy import app
-from skein_proxy.commands import CommandFailed, foreground, shown, tell
+from skein_proxy.commands import CommandFailed, discovery, foreground, summary, tell, terminal
 from skein_proxy.commands.agents import AGENTS
-from skein_proxy.commands.agents.base import Agent, Json, Model
+from skein_proxy.commands.agents.base import KEY_VARIABLE, Json, Launch, Model
 from skein_proxy.commands.proxy_client import choose, connected
 from skein_proxy.logs import make_logger
 from skein_proxy.settings import Settings
 
 _HOST = "127.0.0.1"
-_MOST_WARNINGS = 5
+_PORTS = (8091, 8092, 8093, 0)  # the first that is free, so that a bookmark of the page holds
+_COMMAND = "skein-proxy"
 
 
-async def run(
-    settings: Settings, agent_name: str, arguments: list[str], name: str | None, key: str | None
-) -> int:
+class Order(NamedTuple):
+    """What the command line asks for, beside the settings."""
+
+    agent: str
+    arguments: list[str]  # the agent's own
+    model: str | None
+    key: str | None
+    has_port: bool  # otherwise the port in the settings is the serving proxy's
+    flags: list[str]  # those to give again on resuming, but for the backend and the model
+
+
+async def run(settings: Settings, order: Order) -> int:
     """Gives the agent's exit code."""
-    description = AGENTS[agent_name]
+    description = AGENTS[order.agent]
     program = shutil.which(description.program)
     if program is None:
         raise CommandFailed(
@@ -34,47 +51,77 @@ async def run(
     # The log is read back for the summary. Once the agent has gone, no reply is worth waiting for.
     own = {"host": _HOST, "log_level": "info", "log_format": "json", "shutdown_seconds": 0}
     settings = settings.model_copy(update=own)
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as log_file:
+    ports = (
+        [settings.port] if order.has_port else [p for p in _PORTS if p != settings.port or not p]
+    )
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8") as log_file,
+        tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder,
+    ):
         with contextlib.redirect_stderr(log_file):
             log = make_logger(settings)
-        async with app.running(settings, log) as port:
-            url = f"http://{_HOST}:{port}"
-            model, backend = await _ready_model(url, name, key)
-            agent = description(url, model, key)
-            tell(f"{model.name} at {backend} {_window_text(model)}.")
+        settings = await discovery.with_backend(settings, log, tell)
+        async with _proxy(settings, log, ports) as url:
+            model = await _ready_model(url, order.model, order.key)
+            agent = description(url, model, order.key, order.arguments)
+            launch = agent.launch(Path(folder))
+            before = _events(log_file)
+            warnings = [*agent.warnings(for_run=True), *launch.warnings, *summary.warnings(before)]
+            tell(f"{model.name} at {settings.backend} {_window_text(model)}.")
             tell(f"see what the model sees at {url}/_proxy/ while {agent.name} runs.")
-            for warning in agent.warnings(for_run=True):
+            for warning in warnings:
                 tell(warning)
-            code = await _run_agent(agent, program, arguments)
-        log_file.seek(0)
-        with contextlib.suppress(OSError):  # the terminal may have been closed
-            for line in _summary(map(json.loads, log_file)):
-                tell(line)
+            await terminal.let_read(warnings, agent.name)
+            began = time.time()
+            code = await _run_agent([program, *launch.arguments, *order.arguments], launch)
+        events = _events(log_file)[len(before) :]
+
+    lines = [summary.trims(events), *summary.warnings(events, already_told=warnings)]
+    if summary.requests(events) and (resuming := agent.resuming(began)):
+        lines.append(_how_to_resume(order, settings.backend, model.name, resuming))
+    with contextlib.suppress(OSError):  # the terminal may have been closed
+        for line in lines:
+            tell(line)
     return code
 
 
-async def _ready_model(url: str, name: str | None, key: str | None) -> tuple[Model, str]:
-    """The model to use, woken if that is what it takes to learn its window, and its backend."""
+@contextlib.asynccontextmanager
+async def _proxy(
+    settings: Settings, log: FilteringBoundLogger, ports: Sequence[int]
+) -> AsyncIterator[str]:
+    """Serve on the first of these ports that is free, and yield the address."""
+    async with contextlib.AsyncExitStack() as stack:
+        for wanted in ports:
+            running = app.running(settings.model_copy(update={"port": wanted}), log)
+            try:
+                port = await stack.enter_async_context(running)
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE or wanted == ports[-1]:
+                    raise
+        yield f"http://{_HOST}:{port}"
+
+
+async def _ready_model(url: str, name: str | None, key: str | None) -> Model:
+    """The model to use, woken if that is what it takes to learn its window."""
     async with connected(url, key) as proxy:
         listed = await proxy.listed()
-        model = await proxy.model(name or choose(list(listed)), listed)
+        model = await proxy.model(name or await choose(list(listed)), listed)
         # A name that is not listed may be an alias or a slip. Only a request tells which.
         if not (model.window and model.verified and model.name in listed):
             tell(f"waking {model.name} to learn its window ...")
             await proxy.wake(model.name)
             model = await proxy.model(model.name, listed)
-        return model, await proxy.backend_url()
+        return model
 
 
-async def _run_agent(agent: Agent, program: str, arguments: list[str]) -> int:
-    with tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder:
-        launch = agent.launch(Path(folder))
-        changed = {**os.environ, **launch.environment, **_no_web_proxy()}
-        environment = {name: value for name, value in changed.items() if value is not None}
-        try:
-            return await foreground.run([program, *launch.arguments, *arguments], environment)
-        except OSError as error:
-            raise CommandFailed(f"cannot start {program}: {error.strerror}") from None
+async def _run_agent(command: list[str], launch: Launch) -> int:
+    changed = {**os.environ, **launch.environment, **_no_web_proxy()}
+    environment = {name: value for name, value in changed.items() if value is not None}
+    try:
+        return await foreground.run(command, environment)
+    except OSError as error:
+        raise CommandFailed(f"cannot start {command[0]}: {error.strerror}") from None
 
 
 def _no_web_proxy() -> dict[str, str]:
@@ -85,6 +132,12 @@ def _no_web_proxy() -> dict[str, str]:
     return {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
+def _events(log_file: IO[str]) -> list[Json]:
+    """The log so far. Reading leaves the file at its end, where the next line belongs."""
+    log_file.seek(0)
+    return [json.loads(line) for line in log_file.readlines()]
+
+
 def _window_text(model: Model) -> str:
     if model.window:
         return f"has a window of {model.window:,} tokens"
@@ -93,27 +146,10 @@ def _window_text(model: Model) -> str:
     return "does not report its window, so only a refusal can start a trim"
 
 
-def _summary(events: Iterable[Json]) -> list[str]:
-    """What the log says of the agent's run: its trims, and each warning once."""
-    requests = 0
-    trims = []
-    warnings: dict[str, None] = {}
-    for event in events:
-        if event["event"] == "trimmed":
-            trims.append(event)
-        elif event["event"] == "request":
-            requests += "model" in event
-            if "error" in event:
-                warnings[f"a request failed: {event['error']}"] = None
-        elif event["level"] in ("warning", "error"):
-            warnings[event["event"]] = None
-
-    if trims:
-        largest = max(trims, key=lambda trim: trim["before"])
-        outcome = (
-            f"trimmed {len(trims)} of {requests} requests. The largest went from "
-            f"{largest['before']:,} to {largest['after']:,} tokens."
-        )
-    else:
-        outcome = "nothing was trimmed."
-    return [outcome, *map(shown, list(warnings)[:_MOST_WARNINGS])]
+def _how_to_resume(order: Order, backend: str, model: str, resuming: list[str]) -> str:
+    """The command that an agent itself prints would send the conversation to its usual provider."""
+    us = [_COMMAND] if shutil.which(_COMMAND) else [sys.executable, "-m", "skein_proxy"]
+    flags = [f"--backend={backend}", f"--model={model}", *order.flags]
+    command = shlex.join([*us, "run", *flags, order.agent, "--", *resuming])
+    has_key = order.key in (None, os.environ.get(KEY_VARIABLE, "").strip())
+    return f"to resume locally, {'' if has_key else f'set {KEY_VARIABLE} and '}run: {command}"

@@ -15,3 +15,6 @@ from skein_proxy.commands.agents.qwen_code import QwenCode
 AGENTS: dict[str, type[Agent]] = {
     agent.name: agent for agent in (Pi, Opencode, Codex, Aider, ClaudeCode, QwenCode, Cline)
 }
+
+# An agent may also be called by the name of its program.
+NAMES = {name: agent.name for agent in AGENTS.values() for name in (agent.name, agent.program)}

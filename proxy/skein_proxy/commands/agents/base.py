@@ -1,10 +1,11 @@
 """What every description of an agent has."""
 
 import json
+import os
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,16 +19,21 @@ NO_KEY = "none"  # agents refuse to start with an empty key
 SAVED_PROVIDER = "local"
 RUN_PROVIDER = "skein-proxy"
 
+# For a timer that the proxy's empty events cannot satisfy. This is the longest that Node and
+# Python's sockets can wait, about 25 days, so it is never below a value of the user's that works.
+LONGEST_WAIT_MS = 2**31 - 1
+
 Json = dict[str, Any]
 
 
 class Model(NamedTuple):
-    """A model as the proxy knows it. A limit is None while it is unknown."""
+    """A model as the proxy knows it. A fact is None while it is unknown."""
 
     name: str
     window: int | None = None
     ceiling: int | None = None
     verified: bool = False
+    vision: bool | None = None
 
     @property
     def size(self) -> int | None:
@@ -47,10 +53,11 @@ class Launch(NamedTuple):
 
     arguments: list[str]
     environment: Mapping[str, str | None]
+    warnings: Sequence[str] = ()
 
 
 class Agent(ABC):
-    """An agent, pointed at one model behind the proxy at `url`.
+    """An agent, pointed at one model behind the proxy at `url`, and given the user's `arguments`.
 
     An agent that is told its window summarises its history as that fills. Each keeps fixed
     margins, made for large windows, and on a small one it summarises at every step or stops. So
@@ -63,9 +70,12 @@ class Agent(ABC):
     install: ClassVar[str]  # the command that installs it
     smallest_window: ClassVar[int]  # on which it finishes the task in tests/agents
     compacts_from: ClassVar[int]
+    resume_arguments: ClassVar[Sequence[str]] = ()  # what takes up its latest conversation
     placeholder: ClassVar[str | None] = None  # a pattern for what it fills in within its settings
 
-    def __init__(self, url: str, model: Model, key: str | None) -> None:
+    def __init__(
+        self, url: str, model: Model, key: str | None, arguments: Sequence[str] = ()
+    ) -> None:
         if self.placeholder and re.search(self.placeholder, model.name):
             raise CommandFailed(
                 f"{self.name} would take part of the name {model.name} for a variable. "
@@ -75,6 +85,7 @@ class Agent(ABC):
         self.openai_url = f"{url}/v1"
         self.model = model
         self.key = key
+        self.arguments = arguments
 
     @abstractmethod
     def saved(self) -> list[Block]:
@@ -83,6 +94,10 @@ class Agent(ABC):
     @abstractmethod
     def launch(self, folder: Path) -> Launch:
         """The same settings for one run. It may write in `folder`, which is private."""
+
+    def resuming(self, began: float) -> list[str]:
+        """The arguments that take up the conversation of the run that began at this time."""
+        return list(self.resume_arguments)
 
     @property
     def told_window(self) -> int | None:
@@ -109,6 +124,22 @@ class Agent(ABC):
     @property
     def shell_key(self) -> str:
         return f'"${KEY_VARIABLE}"' if self.key else NO_KEY
+
+
+def flag_values(arguments: Sequence[str], flag: str) -> list[str]:
+    """Each value that is given to a flag, as `--flag value` or as `--flag=value`."""
+    return [
+        following if word == flag else word.partition("=")[2]
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=False)
+        if word.partition("=")[0] == flag
+    ]
+
+
+def project_folders() -> Iterator[Path]:
+    """The working folder, and those above it as far as its repository's root, if it has one."""
+    folders = [Path.cwd(), *Path.cwd().parents]
+    depth = next((n for n, each in enumerate(folders) if os.path.exists(each / ".git")), 0)
+    yield from folders[: depth + 1]
 
 
 def json_block(path: str, content: Json) -> Block:

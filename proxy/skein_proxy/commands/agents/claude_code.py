@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from skein_proxy.commands.agents.base import NO_KEY, Agent, Block, Launch
+from skein_proxy.commands.agents import claude_permissions as permissions
+from skein_proxy.commands.agents.base import (
+    LONGEST_WAIT_MS,
+    NO_KEY,
+    Agent,
+    Block,
+    Launch,
+    flag_values,
+)
 
 _KEY_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _WINDOW_VARIABLE = "CLAUDE_CODE_MAX_CONTEXT_TOKENS"
@@ -21,7 +29,15 @@ _OTHER_PROVIDERS = (
 
 # With all of its tools it starts at 12,900 tokens, and at 16k has no room for two files.
 _ALL_TOOLS_FROM = 20_000
-_FEW_TOOLS = "--tools=Read,Edit,Write,Bash,Skill"
+# Without ToolSearch it sends every MCP tool with every request.
+_FEW_TOOLS = "--tools=Read,Edit,Write,Bash,Skill,ToolSearch"
+
+_TIMERS = {
+    "API_TIMEOUT_MS": str(LONGEST_WAIT_MS),
+    "API_FORCE_IDLE_TIMEOUT": "0",  # its runtime's own limit on a reply that is not streamed
+    "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(LONGEST_WAIT_MS),
+    "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS": str(LONGEST_WAIT_MS),
+}
 
 
 class ClaudeCode(Agent):
@@ -31,6 +47,7 @@ class ClaudeCode(Agent):
     smallest_window = 16384
     # Told 28,672 it stops with "Autocompact is thrashing". Told 90,000 it still summarises often.
     compacts_from = 110_000
+    resume_arguments = ("--continue",)
 
     def saved(self) -> list[Block]:
         return [self.shell_block(self._variables(), _KEY_VARIABLE)]
@@ -44,22 +61,52 @@ class ClaudeCode(Agent):
             # Without this, an address or a key in the user's settings files beats ours.
             "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
         }
-        return Launch([_FEW_TOOLS] if self.window_under(_ALL_TOOLS_FROM) else [], environment)
+        arguments = [_FEW_TOOLS] if self._needs_few_tools else []
+        if self._check_overflows and not permissions.chosen_mode(self.arguments):
+            arguments.append(permissions.without_auto_mode(self.arguments))
+        return Launch(arguments, environment)
 
     def warnings(self, for_run: bool) -> list[str]:
         warnings = super().warnings(for_run)
-        if self.window_under(_ALL_TOOLS_FROM):
+        if self._needs_few_tools:
             remedy = "it starts with" if for_run else "start it with"
             warnings.append(
                 f"all of {self.name}'s tools would crowd this window, so {remedy} {_FEW_TOOLS}."
             )
+        if self._check_overflows:
+            warnings += self._about_auto_mode(for_run)
         return warnings
+
+    @property
+    def _needs_few_tools(self) -> bool:
+        """Two `--tools` flags add up, so ours would give tools that the user has left out."""
+        return self.window_under(_ALL_TOOLS_FROM) and not flag_values(self.arguments, "--tools")
+
+    @property
+    def _check_overflows(self) -> bool:
+        return self.window_under(permissions.AUTO_MODE_FROM)
+
+    def _about_auto_mode(self, for_run: bool) -> list[str]:
+        cause = f"auto mode's check needs a window of {permissions.AUTO_MODE_FROM:,} tokens"
+        mode = permissions.chosen_mode(self.arguments)
+        if mode is None and for_run:
+            return [f"{cause}, so {self.name} will ask you before it acts."]
+        if mode in (None, "auto"):
+            return [
+                f"{cause}, so that mode will block commands and sub-agents. "
+                f"To be asked instead, give {self.name} {permissions.ASKING_FLAG}."
+            ]
+        return []
 
     def _variables(self) -> dict[str, str]:
         variables = {
             "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_MODEL": self.model.name,
             **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": self.model.name for tier in _TIERS},
+            # A sub-agent's file may name a model in full.
+            "CLAUDE_CODE_SUBAGENT_MODEL": self.model.name,
+            "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
+            **_TIMERS,
         }
         if self.told_window:
             variables[_WINDOW_VARIABLE] = str(self.told_window)

@@ -42,6 +42,19 @@ class Cline(Agent):
         }
         return Launch([], environment)
 
+    def resuming(self, began: float) -> list[str]:
+        """It resumes only by a session's id, which is the name of that session's folder."""
+        home = os.environ.get("CLINE_DIR") or Path.home() / ".cline"
+        data = os.environ.get("CLINE_DATA_DIR") or Path(home, "data")
+        sessions = Path(os.environ.get("CLINE_SESSION_DATA_DIR") or Path(data, "sessions"))
+        try:
+            written, newest = max(
+                (file.stat().st_mtime, file) for file in sessions.glob("*/*.json")
+            )
+        except (OSError, ValueError):
+            return []
+        return ["--id", newest.parent.name] if written >= began else []
+
     def _providers(self) -> Json:
         settings = known(
             provider=_PROVIDER,

@@ -37,6 +37,7 @@ class Codex(Agent):
     install = "npm install -g @openai/codex"
     smallest_window = 16384
     compacts_from = 110_000  # its summary keeps no file, so it reads them again
+    resume_arguments = ("resume", "--last", "--include-non-interactive")
 
     def saved(self) -> list[Block]:
         table = f"[model_providers.{SAVED_PROVIDER}]"

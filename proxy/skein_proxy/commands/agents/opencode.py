@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import tempfile
 from pathlib import Path
 
 from skein_proxy.commands.agents.base import (
@@ -14,11 +16,13 @@ from skein_proxy.commands.agents.base import (
     Json,
     Launch,
     json_block,
+    known,
     overlaid,
 )
 
 _SETTINGS_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _OWN_REPLY_CAP = 32_000  # a limit must name one, and this is what it sends with no limit
+_ASKING_SECONDS = 30
 
 
 class Opencode(Agent):
@@ -27,6 +31,7 @@ class Opencode(Agent):
     install = "npm install -g opencode-ai"
     smallest_window = 16384
     compacts_from = 110_000  # it summarises 20,000 tokens short of the input limit
+    resume_arguments = ("--continue",)
     placeholder = r"\{(env|file):"
 
     def saved(self) -> list[Block]:
@@ -41,15 +46,57 @@ class Opencode(Agent):
             "agent": {mode: {"model": ours["model"]} for mode in ("build", "plan")},
         }
         settings = overlaid(os.environ.get(_SETTINGS_VARIABLE, ""), _SETTINGS_VARIABLE, ours)
-        return Launch([], {_SETTINGS_VARIABLE: json.dumps(settings), KEY_VARIABLE: self.key})
+        warnings = []
+        try:
+            pinned = self._pinned(json.dumps(settings), ours["model"])
+            settings = overlaid(json.dumps(settings), _SETTINGS_VARIABLE, pinned)
+        except (OSError, subprocess.SubprocessError, ValueError, AttributeError):
+            warnings.append(
+                "`opencode debug config` failed, so an agent that is pinned to another model "
+                "will fail too. Run that command to see why."
+            )
+        environment = {_SETTINGS_VARIABLE: json.dumps(settings), KEY_VARIABLE: self.key}
+        return Launch([], environment, warnings)
+
+    def _pinned(self, settings: str, model: str) -> Json:
+        """Settings that give this model to each agent that names one.
+
+        Agents come from many files in three formats, so opencode itself is asked for them. A
+        plugin could change them in place, but with any plugin it does not start offline.
+        """
+        with tempfile.TemporaryFile() as output:
+            subprocess.run(
+                [self.program, "debug", "config", "--pure"],
+                env=os.environ | {_SETTINGS_VARIABLE: settings},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.DEVNULL,
+                timeout=_ASKING_SECONDS,
+                check=True,
+            )
+            output.seek(0)
+            theirs = json.load(output)
+        return {
+            table: {
+                name: {"model": model}
+                for name, agent in theirs.get(table, {}).items()
+                if agent.get("model")
+            }
+            for table in ("agent", "mode")  # the second is the older name, and wins
+        }
 
     def _settings(self, provider: str) -> Json:
         key = f"{{env:{KEY_VARIABLE}}}" if self.key else NO_KEY
         window = self.told_window
         limit = {"context": window, "input": window, "output": _OWN_REPLY_CAP}
+        images = {"input": ["text", "image"], "output": ["text"]}
+        facts = known(
+            limit=limit if window else None, modalities=images if self.model.vision else None
+        )
         description = {
             "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": self.openai_url, "apiKey": key},
-            "models": {self.model.name: {"limit": limit} if window else {}},
+            # A reply that is not streamed has no headers until it is whole.
+            "options": {"baseURL": self.openai_url, "apiKey": key, "headerTimeout": False},
+            "models": {self.model.name: facts},
         }
         return {"model": f"{provider}/{self.model.name}", "provider": {provider: description}}

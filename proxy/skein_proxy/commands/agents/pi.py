@@ -34,6 +34,7 @@ class Pi(Agent):
     # It summarises 16,384 tokens short of the window, and keeps the newest 20,000. With nothing
     # to summarise it lowers its cap on replies to one token.
     compacts_from = 56_000
+    resume_arguments = ("--continue",)
 
     def saved(self) -> list[Block]:
         providers = {SAVED_PROVIDER: self._provider({})}
@@ -53,9 +54,11 @@ class Pi(Agent):
         return Launch(arguments, {KEY_VARIABLE: self.key})
 
     def _provider(self, defaults: Json) -> Json:
+        inputs = ["text", "image"] if self.model.vision else None
+        facts = known(id=self.model.name, contextWindow=self.told_window, input=inputs)
         return {
             "baseUrl": self.openai_url,
             "api": "openai-completions",
             "apiKey": f"${KEY_VARIABLE}" if self.key else NO_KEY,
-            "models": [defaults | known(id=self.model.name, contextWindow=self.told_window)],
+            "models": [defaults | facts],
         }

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from skein_proxy.commands.agents.base import (
+    LONGEST_WAIT_MS,
     NO_KEY,
     Agent,
     Block,
@@ -29,6 +30,7 @@ class QwenCode(Agent):
     install = "npm install -g @qwen-code/qwen-code"
     smallest_window = 24576
     compacts_from = 110_000  # it summarises 33,000 tokens short, and starts with 19,000
+    resume_arguments = ("--continue",)
     placeholder = r"\$[\w{]"
 
     def saved(self) -> list[Block]:
@@ -40,7 +42,7 @@ class QwenCode(Agent):
     def launch(self, folder: Path) -> Launch:
         # Our file takes the place of the system's, so it must hold all that that one says.
         system = Path(os.environ.get(_SYSTEM_VARIABLE) or f"{_SYSTEM_FOLDER}/settings.json")
-        text = system.read_text() if system.exists() else ""
+        text = system.read_text(encoding="utf-8-sig", errors="replace") if system.exists() else ""
         settings = overlaid(text, str(system), self._settings())
         defaults = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"  # looked for beside the settings otherwise
         environment = {
@@ -52,15 +54,25 @@ class QwenCode(Agent):
         return Launch([], environment)
 
     def _variables(self) -> dict[str, str]:
-        return {"OPENAI_BASE_URL": self.openai_url, "OPENAI_MODEL": self.model.name}
+        return {
+            "OPENAI_BASE_URL": self.openai_url,
+            "OPENAI_MODEL": self.model.name,
+            "QWEN_STREAM_MAX_LIFETIME_MS": str(LONGEST_WAIT_MS),  # 15 minutes by default
+        }
 
     def _settings(self) -> Json:
+        vision = self.model.vision
+        generation = known(
+            contextWindowSize=self.told_window,
+            timeout=LONGEST_WAIT_MS,  # two minutes by default, for a reply that is not streamed
+            modalities=None if vision is None else {"image": vision},  # or it guesses by the name
+        )
         # A listed model of the same name would beat the variables, so ours is listed too.
         listed = {
             "id": self.model.name,
             "baseUrl": self.openai_url,
             "envKey": _KEY_VARIABLE,
-            "generationConfig": known(contextWindowSize=self.told_window),
+            "generationConfig": generation,
         }
         return {
             "security": {"auth": {"selectedType": "openai"}},

@@ -1,0 +1,61 @@
+"""Finding the backend on this machine, for a user who named none."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from structlog.typing import FilteringBoundLogger
+
+from skein_proxy import app
+from skein_proxy.backends import USUAL_URLS
+from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
+from skein_proxy.commands import CommandFailed
+from skein_proxy.settings import Settings
+from skein_proxy.status.activity import Activity
+
+
+async def with_backend(
+    settings: Settings, log: FilteringBoundLogger, say: Callable[[str], None]
+) -> Settings:
+    """The settings, naming the first usual address at which a server lists models.
+
+    Other programs use these ports too, so no key is sent, and a server that only may be a model
+    server is taken last.
+    """
+    if "backend" in settings.model_fields_set:
+        return settings
+    possible = []
+    for url in USUAL_URLS:
+        named = settings.model_copy(update={"backend": url})
+        try:
+            kind = await _kind(named, log)
+        except CallFailed as failure:
+            if failure.status in KEY_REFUSED:
+                possible.append((named, "a server that wants a key"))
+            elif failure.status == HTTPStatus.SERVICE_UNAVAILABLE or failure.timed_out:
+                possible.append((named, "a server that is not ready"))
+        else:
+            if kind:
+                possible.insert(0, (named, kind))
+                break
+            possible.append((named, "a server that lists no models"))
+    if not possible:
+        raise CommandFailed(
+            f"no model server answers at {', '.join(USUAL_URLS)}. "
+            "Start one, or give its address with --backend."
+        )
+    (named, kind), *others = possible
+    say(f"found {kind} at {named.backend}.")
+    for other, kind in others:
+        say(f"passed over {kind} at {other.backend}. To use it, give --backend.")
+    return named
+
+
+async def _kind(settings: Settings, log: FilteringBoundLogger) -> str | None:
+    """The server's name, if it lists any model. Asking loads none."""
+    services = app.make_services(settings, Activity(log))
+    try:
+        catalog = services.catalogs.at()
+        listing = await catalog.identify(catalog.caller({}))
+        return catalog.backend.name if listing.data else None
+    finally:
+        await services.close()
