@@ -67,9 +67,12 @@ class ScriptedBackend(Front):
         written = await self._count(text + "".join(call or ()))
         return wire.Reply(next(_NUMBERS), text, call, tokens, written)
 
-    def _act(self, chat, prompt):
+    def is_work(self, chat):
         newest = _shown(chat["messages"][-2:])  # a tool result may come after the user's words
-        if not self.driver.is_work(chat) or _ASKS_FOR_SUMMARY.search(newest):
+        return self.driver.is_work(chat) and not _ASKS_FOR_SUMMARY.search(newest)
+
+    def _act(self, chat, prompt):
+        if not self.is_work(chat):
             summary = self.driver.summarise(prompt)
             self.summaries += "Edited" in summary
             return summary, None
@@ -134,7 +137,7 @@ class Puppet(ScriptedBackend):
         self.plan = []
 
     def _act(self, chat, prompt):
-        if not self.driver.is_work(chat):
+        if not self.is_work(chat):
             return self.driver.summarise(prompt), None
         self.prompts.append(prompt)
         self.steps.append(self.plan.pop(0) if self.plan else model.FINISHED)

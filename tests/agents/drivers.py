@@ -15,6 +15,7 @@ class Driver:
     own_model = ()  # what takes a session back from `run` to the user's own provider
     needs_terminal = False  # to take a second turn
     alternates = False  # whether its own requests pass the strict template
+    shortest_patience = 3  # the seconds for which `impatient` has it bear a silent stream
 
     def __init__(self, home):
         self.home = home
@@ -29,6 +30,10 @@ class Driver:
 
     def pointed_at(self, url, key):
         """The least that makes it use this address, with no word of a window: files, variables."""
+        raise NotImplementedError
+
+    def impatient(self):
+        """What makes its timer for a silent stream short under `run`: files, variables, flags."""
         raise NotImplementedError
 
     def invocations(self, ends):
@@ -69,6 +74,9 @@ class Pi(Driver):
             ".pi/agent/settings.json": {"defaultProvider": "mine", "defaultModel": "tiny"},
         }, {}
 
+    def impatient(self):
+        return {".pi/agent/settings.json": {"httpIdleTimeoutMs": 3000}}, {}, []
+
     def read(self, step):
         return "Reading.", ("read", {"path": self.path(step)})
 
@@ -103,6 +111,10 @@ class Opencode(Driver):
             "models": {"tiny": {}},
         }
         return {self._SETTINGS: {"model": "mine/tiny", "provider": {"mine": provider}}}, {}
+
+    def impatient(self):
+        provider = {"skein-proxy": {"options": {"chunkTimeout": 3000}}}
+        return {self._SETTINGS: {"provider": provider}}, {}, []
 
     def read(self, step):
         return "Reading.", ("read", {"filePath": self.path(step)})
@@ -140,6 +152,9 @@ class Codex(Driver):
         ]
         return {".codex/config.toml": "\n".join(lines)}, {}
 
+    def impatient(self):
+        return {}, {}, ["--config=model_providers.skein-proxy.stream_idle_timeout_ms=3000"]
+
     def read(self, step):
         return "Reading.", ("exec_command", {"cmd": f"cat {task.name(step.part)}"})
 
@@ -175,6 +190,9 @@ class Aider(Driver):
         lines = ["AIDER_MODEL=openai/tiny", f"OPENAI_API_BASE={url}/v1", f"OPENAI_API_KEY={key}"]
         return {".env": "\n".join(lines)}, {}
 
+    def impatient(self):
+        return {}, {}, ["--timeout=3"]
+
     def is_work(self, chat):
         return chat["messages"][0]["content"].startswith("Act as an expert")
 
@@ -193,17 +211,22 @@ class Aider(Driver):
 class ClaudeCode(Driver):
     program = "claude"
     quiet: ClassVar = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    shortest_patience = 10
 
     def arguments(self, turn, resume):
-        return [*["--continue"] * resume, "-p", turn]
+        """With `-p` there is nobody to ask, so the flag stands for the user's yes to each edit."""
+        return ["--allowedTools=Edit", *["--continue"] * resume, "-p", turn]
 
     def own_files(self):
-        permissions = {"defaultMode": "acceptEdits", "allow": ["Read", "Edit"]}
-        return {".claude/CLAUDE.md": NOTE, ".claude/settings.json": {"permissions": permissions}}
+        return {".claude/CLAUDE.md": NOTE}
 
     def pointed_at(self, url, key):
         variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": key}
         return {".claude/settings.json": {"env": variables | {"ANTHROPIC_MODEL": "tiny"}}}, {}
+
+    def impatient(self):
+        names = ("CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS", "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS")
+        return {}, dict.fromkeys(names, "10000"), []
 
     def summarise(self, prompt):
         return f"<summary>\n{model.summary(prompt)}\n</summary>"
@@ -220,14 +243,14 @@ class QwenCode(Driver):
     program = "qwen"
 
     def arguments(self, turn, resume):
-        return [*["--continue"] * resume, "-p", turn]
+        """With `-p` there is nobody to ask, so the flag stands for the user's yes to each edit."""
+        return ["--approval-mode=auto-edit", *["--continue"] * resume, "-p", turn]
 
     def own_files(self):
         settings = {
             "$version": 4,  # it adds this to a file without it
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False},
-            "tools": {"approvalMode": "yolo"},
             "memory": {"enableManagedAutoMemory": False},  # a second agent, in the background
         }
         return {".qwen/QWEN.md": NOTE, ".qwen/settings.json": settings}
@@ -241,6 +264,9 @@ class QwenCode(Driver):
             },
         }
         return {".qwen/settings.json": settings}, {"MINE": key}
+
+    def impatient(self):
+        return {}, {"QWEN_STREAM_IDLE_TIMEOUT_MS": "3000"}, []
 
     def summarise(self, prompt):
         return f"<state_snapshot>\n{model.summary(prompt)}\n</state_snapshot>"
@@ -257,6 +283,7 @@ class Cline(Driver):
     program = "cline"
     quiet: ClassVar = {"CLINE_NO_AUTO_UPDATE": "1", "CLINE_TELEMETRY_DISABLED": "1"}
     needs_terminal = True
+    shortest_patience = 5
 
     def arguments(self, turn, resume):
         sessions = sorted((self.home / ".cline/data/sessions").glob("*/"))
@@ -271,6 +298,9 @@ class Cline(Driver):
         entry = {"settings": settings, "updatedAt": "2026-01-01T00:00:00Z", "tokenSource": "manual"}
         providers = {"version": 1, "lastUsedProvider": name, "providers": {name: entry}}
         return {".cline/data/settings/providers.json": providers}, {}
+
+    def impatient(self):
+        return {}, {"BUN_CONFIG_HTTP_IDLE_TIMEOUT": "5"}, []  # it has none but its runtime's
 
     def read(self, step):
         return "Reading.", ("read_files", {"files": [{"path": self.path(step)}]})
