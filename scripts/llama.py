@@ -66,8 +66,8 @@ def free_port() -> int:
 class Server:
     """Runs on a free loopback port, which it keeps when it is started again."""
 
-    def __init__(self) -> None:
-        self._port = free_port()
+    def __init__(self, port: int | None = None) -> None:
+        self._port = port or free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self._process: subprocess.Popen[bytes] | None = None
 

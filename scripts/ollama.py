@@ -29,8 +29,8 @@ def find_server() -> str:
 class OllamaServer(Server):
     """Its models last for as long as this object, however often it is started."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, port: int | None = None) -> None:
+        super().__init__(port)
         self._home = tempfile.TemporaryDirectory()
         self._uploaded: set[str] = set()
 

@@ -24,8 +24,8 @@ class Screen:
 
     @property
     def text(self):
-        """All that was ever shown."""
-        return _CONTROLS.sub("", self._written).replace("\r", "")
+        """All that was ever shown, but for the echo of Ctrl-C."""
+        return _CONTROLS.sub("", self._written).replace("\r", "").replace("^C", "")
 
     def shows(self, words):
         """Spaces are ignored, since agents move the cursor in place of writing them."""
@@ -55,10 +55,10 @@ class Screen:
 
     async def leave(self):
         """Press Ctrl-C until the program ends, and give its exit code."""
-        for _ in range(20):
+        for _ in range(40):
             if self._child.isalive():
                 self._child.sendintr()
-                await self.watch(0.5)
+                await self.watch(0.25)
         self._read()
         self._child.close(force=True)
         return self._child.exitstatus

@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from tests.agents import task, wire
-from tests.agents.backend import ScriptedBackend
+from tests.agents.backend import Puppet, ScriptedBackend
 from tests.agents.desk import desk_for
 from tests.support.conversations import prose, user
 
@@ -34,11 +34,12 @@ ERRORS = {
 
 
 class Slow(ScriptedBackend):
-    """`delays` has what happens first to the requests for work, by their number from 1."""
+    """A trial may answer in its place: a request for work by its number, or the next of any kind."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.delays = {}
+        self.instead = {}
+        self.next_request = None
         self.asked = []  # "work" or "other", for each request
         self.other_client = None
 
@@ -46,14 +47,18 @@ class Slow(ScriptedBackend):
         if call.generates and call.json.get("user") == "other client":
             return await self.other_client()
         if call.generates:
-            chat = wire.as_chat(request.path.rpartition("/")[2], call.json)
-            self.asked.append("work" if self.is_work(chat) else "other")
-            if delay := self.delays.pop(self.asked.count("work"), None):
-                return await delay(request, call)
+            self.asked.append("work" if self.is_work(_chat(request, call)) else "other")
+            handler, self.next_request = self.next_request, None
+            if handler := handler or self.instead.pop(self.asked.count("work"), None):
+                return await handler(request, call)
         return await self.answer(request, call)
 
     async def answer(self, request, call):
         return await super().route(request, call)
+
+
+def _chat(request, call):
+    return wire.as_chat(request.path.rpartition("/")[2], call.json)
 
 
 async def _prefill(request, seconds):
@@ -67,7 +72,9 @@ async def _prefill(request, seconds):
 
 async def _metric(http, label):
     lines = (await (await http.get(f"{PROXY}/_proxy/metrics")).text()).splitlines()
-    return sum(float(line.split()[-1]) for line in lines if label in line and "_created" not in line)
+    return sum(
+        float(line.split()[-1]) for line in lines if label in line and "_created" not in line
+    )
 
 
 async def _until_one_waits(http):
@@ -75,8 +82,8 @@ async def _until_one_waits(http):
         await asyncio.sleep(0.05)
 
 
-async def _first_turn(desk, backend, parts, *arguments):
-    command = [*await desk.set_up("run", backend), *arguments]
+async def _first_turn(desk, backend, parts, *arguments, way="run"):
+    command = [*await desk.set_up(way, backend), *arguments]
     [(words, typed)] = desk.driver.invocations((parts,))
     code = await desk.start([*command, *words], typed)
     wrong = task.wrong_files(desk.driver.work, 10, range(1, parts + 1))
@@ -119,7 +126,7 @@ async def silence(agent, keeps_alive):
                     found["hang_ups"] = await _metric(http, 'status="499"')
                 await asyncio.sleep(0.1)
 
-        backend.delays[1], backend.other_client = first, other_client
+        backend.instead[1], backend.other_client = first, other_client
         counting = asyncio.create_task(count_hang_ups())
         outcome = await _first_turn(desk, backend, 1, *arguments)
         counting.cancel()
@@ -127,24 +134,81 @@ async def silence(agent, keeps_alive):
         return found | outcome
 
 
+async def raised_timer(agent, variable, value, way):
+    """The user's shell allows a whole reply two seconds, and the first takes six."""
+    async with desk_for(agent, WINDOW, lines=10) as desk:
+        backend = await desk.start_backend(Slow)
+        desk.environment[variable] = str(value)
+        hung_up = []
+
+        async def first(request, call):
+            transport = request.transport
+            # A stream's lifetime runs from its start, and the other timers until then.
+            waiting = _prefill(request, 6) if "LIFETIME" in variable else asyncio.sleep(6)
+            stream = await waiting
+            hung_up.append(transport.is_closing())
+            answer = await backend.answer(request, call)
+            if stream is None:
+                return answer
+            with contextlib.suppress(ConnectionError):
+                await stream.write(answer.body)
+            return stream
+
+        backend.instead[1] = first
+        outcome = await _first_turn(desk, backend, 1, way=way)
+        return {"gave_up": hung_up != [False], **outcome}
+
+
+async def qwen_code_checks_a_command(way):
+    """Its auto mode asks the model about a command, and the answer takes 13 seconds."""
+    async with desk_for("qwen-code", WINDOW, lines=10) as desk:
+        backend = await desk.start_backend(Puppet)
+        backend.plan = [("run_shell_command", {"command": "sh build.sh"})]
+        hung_up = []
+
+        async def check(request, call):
+            if b"shouldBlock" in call.body and not hung_up:
+                transport = request.transport
+                await asyncio.sleep(13)
+                hung_up.append(transport.is_closing())
+
+        backend.hooks["/v1/chat/completions"] = check
+        await desk.start([*await desk.set_up(way, backend), "-p", "Build it."])
+        await asyncio.sleep(0 if hung_up else 13)
+        return {"gave_up": hung_up, "output": desk.output}
+
+
 async def error(agent, kind, is_late):
-    """The fourth request for work fails: at once with a status, or after a silence."""
+    """The fourth request for work fails: at once with a status, or after a silence.
+
+    A fault passes. An overflow comes again until the agent sends less.
+    """
     async with desk_for(agent, WINDOW, lines=10) as desk:
         backend = await desk.start_backend(Slow)
         desk.environment |= KEEP_ALIVE if is_late else NO_KEEP_ALIVE
         # By default pi keeps more than this whole conversation, and so has nothing to compact.
         desk.merge({".pi/agent/settings.json": {"compaction": {"keepRecentTokens": 100}}})
         status, body = ERRORS[kind]
-        before = []
+        reactions = []
 
         async def fail(request, call):
+            failed = _chat(request, call)
+
+            async def react(request, call):
+                chat = _chat(request, call)
+                if not backend.is_work(chat) or len(chat["messages"]) < len(failed["messages"]):
+                    reactions.append("compacts")
+                elif kind == "overflow":
+                    return await fail(request, call)
+                else:
+                    reactions.append("retries")
+                return await backend.answer(request, call)
+
             await asyncio.sleep(2 * is_late)
-            before.extend(backend.asked)
+            backend.next_request = react
+            reactions.append("stops")
             return web.json_response({"error": body}, status=status)
 
-        backend.delays[4] = fail
+        backend.instead[4] = fail
         outcome = await _first_turn(desk, backend, 2)
-        assert before, desk.output
-        next_request = next(iter(backend.asked[len(before) :]), None)
-        reaction = {"work": "retries", "other": "compacts", None: "stops"}[next_request]
-        return {"reaction": reaction, **outcome}
+        return {"reaction": reactions[-1], **outcome}

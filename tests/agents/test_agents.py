@@ -1,29 +1,14 @@
 """The real agents. Run with `scripts/test --agents tests/agents`; add `-rP` for the figures."""
 
-import functools
-
 import pytest
 
 from skein_proxy.commands.agents import AGENTS
-from tests.agents import install, trials
+from tests.agents import trials
+from tests.agents.trials import tried
+
+pytestmark = pytest.mark.usefixtures("real_agents")
 
 AT_16K = ["claude-code", "cline", "pi", "aider"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def installed(request):
-    if not request.config.getoption("--agents"):
-        pytest.skip("real agents run on request: scripts/test --agents tests/agents")
-    request.getfixturevalue("has_llama")
-    install.install()
-
-
-@functools.cache
-def tried(trial, *arguments):
-    found = trials.isolated(trial, *arguments)
-    found["output"] = found["output"][-1500:]
-    print(*arguments, {name: value for name, value in found.items() if name != "output"})
-    return found
 
 
 def assert_finished(found):

@@ -1,6 +1,7 @@
 """What is tried with each real agent. `isolated` runs one trial, and gives its findings."""
 
 import asyncio
+import functools
 import json
 import pkgutil
 import subprocess
@@ -147,6 +148,15 @@ def isolated(trial, *arguments):
     python = [sys.executable, "-m", __spec__.name, name, json.dumps(arguments)]
     command = [*LOOPBACK_ONLY, *own_processes, *python]
     return json.loads(subprocess.check_output(command, cwd=ROOT, timeout=1500))
+
+
+@functools.cache
+def tried(trial, *arguments):
+    """Its findings, which are also printed for `-rP`."""
+    found = isolated(trial, *arguments)
+    found["output"] = found["output"][-1500:]
+    print(*arguments, {name: value for name, value in found.items() if name != "output"})
+    return found
 
 
 if __name__ == "__main__":

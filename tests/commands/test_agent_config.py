@@ -70,7 +70,7 @@ def test_a_name_that_the_agent_would_fill_in_is_refused(agent, name):
 
 @pytest.mark.parametrize(("window", "flags"), [(16384, 1), (32768, 0), (None, 0)])
 def test_claude_code_has_fewer_tools_only_on_a_small_window(tmp_path, window, flags):
-    agent = AGENTS["claude-code"](URL, Model("tiny", window), None)
+    agent = AGENTS["claude-code"](URL, Model("tiny", window), None, ["--permission-mode=plan"])
     assert len(agent.launch(tmp_path).arguments) == len(agent.warnings(for_run=True)) == flags
 
 

@@ -4,8 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import sys
-import textwrap
 from pathlib import Path
 
 import pexpect
@@ -13,76 +11,12 @@ import pytest
 
 from scripts.llama import free_port
 from skein_proxy.commands.agents import AGENTS
+from tests.commands.machine import REPORT
 from tests.support.client import run_command, until
 from tests.support.doubles import Swap, answering
 from tests.support.servers import COMMAND, clean_environment
 
 ODD = '-it\'s "$(odd)" é/q:4'
-
-# Prints all that it was given, and the files that those words name.
-REPORT = """
-words = [*sys.argv[1:], *os.environ.values()]
-paths = [word.rpartition("=")[2] for word in words]
-private = [path for path in paths if path.startswith(os.environ["TMPDIR"]) and os.path.isfile(path)]
-files = {path: open(path).read() for path in private}
-print(json.dumps({"arguments": sys.argv[1:], "environment": dict(os.environ), "files": files}))
-"""
-ASK = """
-def ask(*turns):
-    roles = ["user", "assistant"] * len(turns)
-    messages = [{"role": role, "content": turn} for role, turn in zip(roles, turns)]
-    body = json.dumps({"model": "tiny", "max_tokens": 1, "messages": messages}).encode()
-    url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
-    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-    try:
-        return urllib.request.urlopen(request).status
-    except urllib.error.HTTPError as error:
-        return error.code
-"""
-
-
-class Machine:
-    """A home, a temporary folder and a PATH, all empty."""
-
-    def __init__(self, root):
-        self.home, self.temporary, self.programs = (root / name for name in ("home", "tmp", "bin"))
-        for folder in (self.home, self.temporary, self.programs):
-            folder.mkdir()
-        self.environment = {
-            "HOME": str(self.home),
-            "TMPDIR": str(self.temporary),
-            "PATH": str(self.programs),
-            "LLAMA_API_KEY": "",
-            "CODEX_HOME": "",
-        }
-
-    def install(self, code, agent="claude-code"):
-        program = self.programs / AGENTS[agent].program
-        head = f"#!{sys.executable} -S\nimport json, os, signal, sys, time, urllib.request\n"
-        program.write_text(head + ASK + textwrap.dedent(code))
-        program.chmod(0o755)
-        return program
-
-    async def run(self, backend, *words, **variables):
-        url = getattr(backend, "url", backend)
-        return await run_command("run", "--backend", url, *words, **self.environment | variables)
-
-    async def given_to(self, agent, backend, *flags, **variables):
-        self.install(REPORT, agent)
-        code, out, err = await self.run(backend, *flags, agent, **variables)
-        assert code == 0, err
-        return json.loads(out)
-
-    def at_terminal(self, *command):
-        environment = clean_environment(**self.environment, PS1="ready> ", TERM="dumb")
-        return pexpect.spawn(
-            command[0], list(command[1:]), env=environment, encoding="utf-8", timeout=30
-        )
-
-
-@pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -110,7 +44,7 @@ async def test_the_log_stays_off_the_screen_and_the_trims_are_summed_up(machine,
         sys.exit(7)
     """)
     code, out, err = await machine.run(server, "claude-code", SKEIN_PROXY_LOG_LEVEL="error")
-    window, page, too_small, tools, trims = err.splitlines()[:5]
+    window, page, too_small, tools, _, trims = err.splitlines()[:6]
     assert (code, out) == (7, "200 200\n")
     assert window == f"skein-proxy: tiny at {server.url} has a window of 2,048 tokens."
     assert "/_proxy/" in page
@@ -242,7 +176,9 @@ def test_the_agent_owns_the_terminal_and_ctrl_c(machine, server):
         print("typed:", input(), "presses:", len(presses))
         sys.exit(3)
     """)
-    screen = machine.at_terminal(COMMAND, "run", "--backend", server.url, "claude-code")
+    screen = machine.at_terminal(COMMAND, "run", "--port=0", "--backend", server.url, "claude-code")
+    screen.expect("Press Enter")
+    screen.sendline()
     screen.expect("terminal: True")
     screen.sendintr()
     screen.expect("answered: 200")
@@ -261,7 +197,9 @@ def test_an_agent_that_suspends_itself_gives_the_shell_back(machine, server, who
         print("answered:", ask("Hello"))
     """)
     screen = machine.at_terminal("/bin/bash", "--norc")
-    screen.sendline(f"{COMMAND} run --backend {server.url} claude-code")
+    screen.sendline(f"{COMMAND} run --port 0 --backend {server.url} claude-code")
+    screen.expect("Press Enter")
+    screen.sendline()
     screen.expect("Stopped")
     screen.sendline("fg; echo code=$?; exit")
     screen.expect("answered: 200")
@@ -274,7 +212,7 @@ async def test_a_signal_ends_the_agent_and_leaves_nothing_behind(machine, server
     started = machine.home / "started"
     machine.install(f"open({str(started)!r}, 'w').write(str(os.getpid())); time.sleep(60)", "pi")
     process = await asyncio.create_subprocess_exec(
-        *(COMMAND, "run", "--backend", server.url, "pi"),
+        *(COMMAND, "run", "--port=0", "--backend", server.url, "pi"),
         env=clean_environment(**machine.environment),
         start_new_session=True,
         preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job ignores some

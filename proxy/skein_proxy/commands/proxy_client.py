@@ -65,9 +65,12 @@ class ProxyClient:
         rows = {row["model"]: row for row in answer.get("models", [])}
         meant = [each for each in listed if name in _aliases(listed[each]) or len(listed) == 1]
         row = next((rows[each] for each in (name, *meant) if each in rows), None)
+        server = answer.get("backend", {}).get("kind")
         if row is None:
-            return Model(name)
-        return Model(name, row["window"], row["ceiling"], bool(row["verified"]), row.get("vision"))
+            return Model(name, server=server)
+        return Model(
+            name, row["window"], row["ceiling"], bool(row["verified"]), row.get("vision"), server
+        )
 
     async def wake(self, name: str) -> None:
         """Have the backend load the model, and the proxy then read its window."""

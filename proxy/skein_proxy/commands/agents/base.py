@@ -34,6 +34,7 @@ class Model(NamedTuple):
     ceiling: int | None = None
     verified: bool = False
     vision: bool | None = None
+    server: str | None = None  # the kind of backend that runs it
 
     @property
     def size(self) -> int | None:

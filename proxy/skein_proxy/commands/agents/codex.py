@@ -1,10 +1,14 @@
 """Codex. Each `--config` flag is one line of its settings file."""
 
+import contextlib
 import json
 import os
 import tomllib
 from pathlib import Path
 
+from skein_proxy.apis import RESPONSES
+from skein_proxy.apis.prompt import read_prompt
+from skein_proxy.backends import KINDS
 from skein_proxy.commands.agents.base import (
     KEY_VARIABLE,
     NO_KEY,
@@ -15,7 +19,9 @@ from skein_proxy.commands.agents.base import (
     Json,
     Launch,
     known,
+    project_folders,
 )
+from skein_proxy.fit.advice import MCP_TOOLS_HIDDEN
 
 # A provider's fields that ours replace, or that do no harm. Others, such as headers, hold secrets.
 _PLAIN_FIELDS = {
@@ -29,6 +35,9 @@ _PLAIN_FIELDS = {
     "stream_max_retries",
     "stream_idle_timeout_ms",
 }
+
+# How Codex sends the tools of an MCP server.
+_MCP_REQUEST = b'{"input": [], "tools": [{"type": "namespace", "name": "mcp__server"}]}'
 
 
 class Codex(Agent):
@@ -52,6 +61,13 @@ class Codex(Agent):
         lines += [f"model_providers.{name}.{line}" for line in _toml(provider)]
         return Launch([f"--config={line}" for line in lines], {KEY_VARIABLE: self.key or NO_KEY})
 
+    def warnings(self, for_run: bool) -> list[str]:
+        """The words are those of the log, so that `run` does not repeat them at its end."""
+        prompt = read_prompt(_MCP_REQUEST)
+        servers = [kind() for kind in KINDS if kind.name == self.model.server]
+        hidden = any(server.hides_mcp_tools(RESPONSES, prompt) for server in servers)
+        return super().warnings(for_run) + [MCP_TOOLS_HIDDEN] * (hidden and _has_mcp_servers())
+
     def _choice(self, provider: str) -> Json:
         return known(
             model=self.model.name, model_provider=provider, model_context_window=self.told_window
@@ -67,14 +83,33 @@ def _provider_for_run() -> str:
 
     Its built-in providers cannot be changed, and a flag cannot remove a field from the user's.
     """
-    folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    settings = _settings_in(_own_folder())
     try:
-        settings = tomllib.loads((folder / "config.toml").read_text(encoding="utf-8"))
         name = str(settings["model_provider"])
         fields = set(settings["model_providers"][name])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (KeyError, TypeError):
         return RUN_PROVIDER
     return name if fields <= _PLAIN_FIELDS and "." not in name else RUN_PROVIDER
+
+
+def _has_mcp_servers() -> bool:
+    enabled: Json = {}
+    for folder in (_own_folder(), *[each / ".codex" for each in project_folders()][::-1]):
+        with contextlib.suppress(AttributeError):  # Codex itself says what is wrong
+            for name, server in _settings_in(folder).get("mcp_servers", {}).items():
+                enabled[name] = server.get("enabled", enabled.get(name, True))
+    return any(enabled.values())
+
+
+def _own_folder() -> Path:
+    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+
+
+def _settings_in(folder: Path) -> Json:
+    try:
+        return tomllib.loads((folder / "config.toml").read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError):
+        return {}
 
 
 def _toml(fields: Json) -> list[str]:

@@ -58,6 +58,7 @@ class QwenCode(Agent):
             "OPENAI_BASE_URL": self.openai_url,
             "OPENAI_MODEL": self.model.name,
             "QWEN_STREAM_MAX_LIFETIME_MS": str(LONGEST_WAIT_MS),  # 15 minutes by default
+            "QWEN_WEB_FETCH_PROCESSING_TIMEOUT_MS": str(LONGEST_WAIT_MS),
         }
 
     def _settings(self) -> Json:
@@ -74,7 +75,10 @@ class QwenCode(Agent):
             "envKey": _KEY_VARIABLE,
             "generationConfig": generation,
         }
+        # By default its auto mode gives the model 10 and 30 seconds to check a command.
+        checks = dict.fromkeys(("stage1Ms", "stage2Ms"), LONGEST_WAIT_MS)
         return {
+            "permissions": {"autoMode": {"classifier": {"timeouts": checks}}},
             "security": {"auth": {"selectedType": "openai"}},
             "model": {"name": self.model.name},
             "modelProviders": {"openai": [listed]},
