@@ -34,7 +34,7 @@ ERRORS = {
 
 
 class Slow(ScriptedBackend):
-    """A trial may answer in its place: a request for work by its number, or the next of any kind."""
+    """A trial may itself answer a request for work, by its number, or the next of any kind."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
