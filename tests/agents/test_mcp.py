@@ -5,7 +5,8 @@ import re
 import pytest
 
 from tests.agents import mcp_trials
-from tests.agents.test_agents import assert_finished, installed, tried  # noqa: F401
+from tests.agents.test_agents import assert_finished
+from tests.agents.trials import tried
 
 SMALLEST_WINDOWS = {
     "pi": 12288,
@@ -18,7 +19,7 @@ SMALLEST_WINDOWS = {
 
 
 @pytest.fixture(scope="module", autouse=True)
-def server_installed(installed):  # noqa: F811
+def server_installed(real_agents):
     mcp_trials.install_server()
 
 
