@@ -1,5 +1,6 @@
 """Trials of `run` in the set-ups that people have. Each runs through `trials.isolated`."""
 
+import asyncio
 import base64
 import json
 import re
@@ -109,6 +110,29 @@ async def claude_code_builds(own_mode):
             found["built"] = await screen.watch(30, (desk.driver.work / "built").exists)
         await screen.leave()
         return found | {"output": screen.text}
+
+
+async def qwen_code_checks_a_command(way):
+    """Its auto mode asks the model about a command, and the answer takes 13 seconds."""
+    async with desk_for("qwen-code", 32768, lines=10) as desk:
+        backend = await desk.start_backend(Puppet)
+        backend.plan = [("run_shell_command", {"command": "sh build.sh"})]
+        hung_up = []
+
+        async def check(request, call):
+            if b"shouldBlock" in call.body and not hung_up:
+                transport = request.transport
+                await asyncio.sleep(13)
+                hung_up.append(transport.is_closing())
+
+        backend.hooks["/v1/chat/completions"] = check
+        screen = Screen(desk, await desk.set_up(way, backend))
+        await screen.wait_for("Type your message")
+        await screen.watch(3)
+        await screen.enter("Build it.")
+        await screen.watch(45, lambda: hung_up)
+        await screen.leave()
+        return {"gave_up": hung_up, "output": screen.text}
 
 
 async def claude_code_with_mcp(way):

@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from tests.agents import task, wire
-from tests.agents.backend import Puppet, ScriptedBackend
+from tests.agents.backend import ScriptedBackend
 from tests.agents.desk import desk_for
 from tests.support.conversations import prose, user
 
@@ -157,25 +157,6 @@ async def raised_timer(agent, variable, value, way):
         backend.instead[1] = first
         outcome = await _first_turn(desk, backend, 1, way=way)
         return {"gave_up": hung_up != [False], **outcome}
-
-
-async def qwen_code_checks_a_command(way):
-    """Its auto mode asks the model about a command, and the answer takes 13 seconds."""
-    async with desk_for("qwen-code", WINDOW, lines=10) as desk:
-        backend = await desk.start_backend(Puppet)
-        backend.plan = [("run_shell_command", {"command": "sh build.sh"})]
-        hung_up = []
-
-        async def check(request, call):
-            if b"shouldBlock" in call.body and not hung_up:
-                transport = request.transport
-                await asyncio.sleep(13)
-                hung_up.append(transport.is_closing())
-
-        backend.hooks["/v1/chat/completions"] = check
-        await desk.start([*await desk.set_up(way, backend), "-p", "Build it."])
-        await asyncio.sleep(0 if hung_up else 13)
-        return {"gave_up": hung_up, "output": desk.output}
 
 
 async def error(agent, kind, is_late):

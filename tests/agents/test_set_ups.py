@@ -85,3 +85,8 @@ def test_run_claude_finds_ollama_and_offers_its_models():
     shown = isolated(set_ups.only_ollama)["output"]
     assert "found Ollama at http://127.0.0.1:11434." in shown
     assert "tiny:latest at http://127.0.0.1:11434 has a window of 2,048 tokens." in shown
+
+
+@pytest.mark.parametrize("way", ["url", "run", "agent-config"])
+def test_qwen_codes_auto_mode_waits_for_its_check(way):
+    assert tried(set_ups.qwen_code_checks_a_command, way)["gave_up"] == [way == "url"]

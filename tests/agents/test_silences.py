@@ -39,8 +39,3 @@ def test_a_timer_that_events_cannot_satisfy_is_raised(timer):
     ways = ("url", "run", "agent-config")
     gave_up = [tried(silences.raised_timer, *timer, way)["gave_up"] for way in ways]
     assert gave_up == [True, False, False]
-
-
-@pytest.mark.parametrize("way", ["url", "run", "agent-config"])
-def test_qwen_codes_auto_mode_waits_for_its_check(way):
-    assert tried(silences.qwen_code_checks_a_command, way)["gave_up"] == [way == "url"]
