@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 import time
 
 import pexpect
@@ -19,6 +20,8 @@ class Screen:
             encoding="utf-8",
             codec_errors="replace",
             dimensions=(40, 120),
+            # Tests that run as a background job would hand down an ignored Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._written = ""
 
