@@ -103,7 +103,7 @@ async def test_another_error_on_the_retry_inside_a_stream_is_an_error_event(
     swap = await serve(Swap(server.url, loading_seconds=1.5))
     swap.hooks[CHAT] = busy_once_loaded
     reply = await start_proxy(swap).chat(tool_loop(), stream=True)
-    assert reply.events[-1]["error"]["message"] == "Too many requests"
+    assert reply.events[-1]["error"]["message"] == "Too many requests (status 429)"
 
 
 @pytest.mark.parametrize(
