@@ -45,7 +45,7 @@ class OllamaServer(Server):
         self._launch([find_server(), "serve"], environment | variables, "/api/version")
         return self
 
-    def create(self, name: str, gguf: Path, **parameters: int) -> "OllamaServer":
+    def create(self, name: str, gguf: Path, system: str = "", **parameters: int) -> "OllamaServer":
         weights = gguf.read_bytes()
         digest = f"sha256:{hashlib.sha256(weights).hexdigest()}"
         if digest not in self._uploaded:  # it hangs up on a second upload
@@ -55,6 +55,7 @@ class OllamaServer(Server):
             "model": name,
             "files": {gguf.name: digest},
             "template": TEMPLATE,
+            "system": system,
             "parameters": {"num_thread": 1, **parameters},
             "stream": False,
         }

@@ -14,9 +14,9 @@ from skein_proxy import __version__
 from skein_proxy.apis import CHAT
 from skein_proxy.backends import DEFAULT_URLS
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
-from skein_proxy.backends.catalog import Rules
 from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient
+from skein_proxy.backends.model import Rules
 from skein_proxy.http import headers, incoming
 from skein_proxy.http.cors import expose_ours
 from skein_proxy.http.errors import Failure
@@ -50,10 +50,10 @@ def make_services(settings: Settings, activity: Activity) -> Services:
 
 
 class Proxy:
-    def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
+    def __init__(self, settings: Settings, log: FilteringBoundLogger, activity: Activity) -> None:
         self._settings = settings
         self._log = log
-        self._activity = Activity(log)
+        self._activity = activity
         self.services = make_services(settings, self._activity)
         self._gate = Gate(settings.host, settings.allowed_hosts)
         self._status = routes.Status(self.services, self._activity)
@@ -90,7 +90,8 @@ class Proxy:
         record.began = time.monotonic()
         if route:
             asked = Generation.of(request, route, target, body)
-            return await Exchange(self.services, request, asked, record).run()
+            visit = await asked.visit(self.services.catalogs.at(route.prefix))
+            return await Exchange(self.services, request, asked, visit, record).run()
         if routes.is_ours(record.path):
             return await self._status.handle(request, record.path, body)
         self._gate.check_path(request)
@@ -123,13 +124,13 @@ class Proxy:
 
 @asynccontextmanager
 async def running(
-    settings: Settings, log: FilteringBoundLogger, greets: bool = False
+    settings: Settings, log: FilteringBoundLogger, activity: Activity, greets: bool = False
 ) -> AsyncIterator[int]:
     """Serve, and yield the port. On leaving, open requests get `shutdown_seconds` to finish.
 
     With `greets`, the log says what answers at the backend's address.
     """
-    proxy = Proxy(settings, log)
+    proxy = Proxy(settings, log, activity)
     # Cancelling a handler closes its backend connection, which is what frees the server's slot.
     server = web.Server(
         proxy.handle,
@@ -157,7 +158,7 @@ async def _say_what_answers(services: Services, log: FilteringBoundLogger) -> No
     """One look at the model list, which loads nothing. The proxy serves whatever it finds."""
     catalog, client = services.catalogs.at(), services.client
     try:
-        models = len((await catalog.identify(catalog.caller({}))).data)
+        models = len((await catalog.identify(catalog.caller({}))).entries)
     except CallFailed as failure:
         if failure.status in KEY_REFUSED:
             log.info("the backend answers, and wants a key from each client", backend=client.url)
@@ -175,7 +176,7 @@ async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(settings, log, greets=True) as port:
+    async with running(settings, log, Activity(log), greets=True) as port:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
             "listening", url=f"http://{host}:{port}", backend=settings.backend, version=__version__

@@ -4,6 +4,7 @@ import logging
 import sys
 import traceback
 from datetime import UTC, datetime
+from typing import NoReturn
 
 import msgspec
 import structlog
@@ -34,6 +35,17 @@ def make_logger(settings: Settings) -> FilteringBoundLogger:
     ).bind()
     logging.basicConfig(handlers=[_LibraryLog(log)], level=logging.WARNING, force=True)
     return log
+
+
+def silent_logger() -> FilteringBoundLogger:
+    """For when the terminal belongs to another program."""
+    log: FilteringBoundLogger = structlog.wrap_logger(structlog.ReturnLogger(), [_drop]).bind()
+    logging.basicConfig(handlers=[logging.NullHandler()], force=True)
+    return log
+
+
+def _drop(_: object, level: str, fields: EventDict) -> NoReturn:
+    raise structlog.DropEvent
 
 
 def _as_json(_: object, level: str, fields: EventDict) -> bytes:

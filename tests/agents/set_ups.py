@@ -11,7 +11,7 @@ from aiohttp import web
 
 from scripts import llama
 from scripts.ollama import OllamaServer
-from skein_proxy.fit.advice import MCP_TOOLS_HIDDEN
+from skein_proxy.backends.llama_server import MCP_TOOLS_HIDDEN
 from tests.agents import model, notes_server, task
 from tests.agents.backend import Puppet
 from tests.agents.desk import ESCAPE, desk_for

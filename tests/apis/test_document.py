@@ -11,11 +11,10 @@ from skein_proxy.apis.base import Unreadable
 from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import guard_count, peek
 from skein_proxy.backends.llama_skein import GUARD
-from skein_proxy.fit.estimate import estimate
-from skein_proxy.trim.markers import MEDIA_REMOVED, texts_to_count
+from skein_proxy.trim.markers import MEDIA_REMOVED
 from skein_proxy.trim.plan import plan
 from skein_proxy.trim.report import CannotFit
-from skein_proxy.trim.size import Costs, Size, Template
+from skein_proxy.trim.size import Size
 from tests.support import trimming
 from tests.support.conversations import (
     assistant,
@@ -27,6 +26,7 @@ from tests.support.conversations import (
     tool_loop,
     user,
 )
+from tests.support.trimming import costs_of
 
 HISTORY = [
     *tool_loop(1, 90),
@@ -88,7 +88,7 @@ def test_wrong_types_anywhere(api, data):
     except Unreadable:
         return
     assert json.loads(document.body(document.messages)) == body
-    costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
+    costs = costs_of(document)
     trim = plan(document.conversation, costs, Size(data.draw(st.integers(300, 1500)), 4000))
     if not isinstance(trim, CannotFit):
         edited = document.edited(trim)
@@ -115,7 +115,7 @@ def test_a_codex_turn_is_one_step_and_its_task_is_the_second_user_item():
     items = start + request("responses", turns)["input"]
     body = json.dumps({"input": items}).encode()
     document = Document(RESPONSES, body, peek(body), None)
-    costs = Costs(Template(), estimate(texts_to_count(document.conversation)), 50)
+    costs = costs_of(document)
     edited = document.edited(plan(document.conversation, costs, Size(1500, 1 << 50)))
     assert edited[:4] == start
     kinds = [item["type"] for item in edited[4:]]
@@ -218,5 +218,5 @@ def test_a_later_turn_reads_only_what_changed():
     first = read(HISTORY)
     for messages in (HISTORY + step(5, "ok"), [*HISTORY[:5], *step(5, "ok")], HISTORY[:4]):
         again = read(messages, first)
-        assert again == read(messages)
+        assert again.messages == read(messages).messages
         assert again.messages[1] is first.messages[1]

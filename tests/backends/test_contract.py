@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from skein_proxy.apis import CHAT
 from skein_proxy.apis.prompt import guard_count, peek
-from skein_proxy.backends import KINDS, llama_server, llama_skein
+from skein_proxy.backends import KINDS, llama_cpp, llama_skein
 from skein_proxy.backends.protocol import ErrorReply, PoolFull, Refusal, Target
+from skein_proxy.backends.reports import limit_at
 from skein_proxy.backends.visit import Visit
 from skein_proxy.http import events
 from tests.support import wire
@@ -21,7 +23,7 @@ from tests.support.servers import ROOT, start_tiny
 def refusal_in(status, headers, body):
     error, loading = events.read_error(body), False
     if status == 200:
-        *before, error = map(events.classify, events.split(body))
+        *before, error = (events.classify(CHAT.framing, each) for each in CHAT.framing.split(body))
         loading = set(before) == {events.Sign.LOADING}
     if not isinstance(error, dict):
         return None
@@ -90,16 +92,13 @@ async def test_the_recorded_reports():
         Target("tiny", True),
         (8192, None),
     )
-    report = llama_skein.FitList.model_validate_json(wire.recorded("skein-fit-all")["body"])
-    assert report.models[0].max_safe_ctx == 1628
+    report = json.loads(wire.recorded("skein-fit-all")["body"])
+    assert limit_at(report["models"][0], "max_safe_ctx") == 1628
 
 
 @pytest.mark.parametrize("value", [0, -1, 8192.5, "8192", True, None, [8192], 10**30])
 def test_only_a_positive_whole_number_is_a_limit(value):
-    assert (
-        llama_server.Props.model_validate({"default_generation_settings": {"n_ctx": value}}).window
-        is None
-    )
+    assert llama_cpp.listed_window({"meta": {"n_ctx": value}}) is None
 
 
 def test_nothing_outside_backends_names_a_server_or_spells_its_contract():
@@ -166,8 +165,8 @@ async def test_the_doubles_answer_as_recorded(http, own_server, serve, name):
     )
     assert refusal_in(reply.status, reply.headers, reply.body) == recorded_refusal(name)
     if "loading" in name:
-        assert events.split(reply.body)[:3] == events.split(body)[:3]
-        assert events.split(reply.body)[-1] == events.split(body)[-1]
+        assert CHAT.framing.split(reply.body)[:3] == CHAT.framing.split(body)[:3]
+        assert CHAT.framing.split(reply.body)[-1] == CHAT.framing.split(body)[-1]
     elif reply.status >= 400 and "json" in reply.headers["Content-Type"]:
         assert reply.json == json.loads(body)
     else:

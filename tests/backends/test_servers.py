@@ -8,14 +8,14 @@ import uuid
 import pytest
 
 from skein_proxy.backends import KINDS
+from skein_proxy.backends.estimate import at_least, at_most
 from skein_proxy.backends.llama_skein import LlamaSkein
-from skein_proxy.backends.ollama import Ollama, Version
+from skein_proxy.backends.ollama import Ollama, renders
 from skein_proxy.backends.other import Other
 from skein_proxy.backends.protocol import ErrorReply, Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.backends.vllm import Vllm
 from skein_proxy.backends.vocabulary import LocalTokenizer, Vocabulary
-from skein_proxy.fit.extremes import at_least, at_most
 from skein_proxy.http.events import read_error
 from tests.support import wire
 from tests.support.client import Client
@@ -47,10 +47,10 @@ def test_llama_servers_refusal_inside_an_error_of_ollamas():
 
 
 @pytest.mark.parametrize(
-    ("version", "renders"), [("0.11.4", False), ("0.24.0", True), ("1.0.0-rc1", True), ("", False)]
+    ("version", "expected"), [("0.11.4", False), ("0.24.0", True), ("1.0.0-rc1", True), ("", False)]
 )
-def test_only_an_ollama_that_renders_is_asked_to(version, renders):
-    assert Version(version=version).renders == renders
+def test_only_an_ollama_that_renders_is_asked_to(version, expected):
+    assert renders(version) == expected
 
 
 async def looked_up(name, routes):

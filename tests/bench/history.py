@@ -21,8 +21,8 @@ from skein_proxy.apis import CHAT
 from skein_proxy.apis.tool_list import ToolList
 from skein_proxy.trim.tools import STAGES, STUBS
 from tests.bench.load import chat_body, hammer, proxy_peer, script_peer
-from tests.support.conversations import assistant, code, opening, step, user
-from tests.support.tools import declared, prefixed, server_lists
+from tests.support.conversations import assistant, code, declared, opening, step, user
+from tests.support.tools import prefixed, server_lists
 
 STEPS_PER_MEGABYTE, TURNS = 300, 40
 MOST_CPU_RATIO, MOST_FIRST_SECONDS, MOST_GROWTH, LONGEST_GAP = 4, 2, 12, 0.25

@@ -12,10 +12,11 @@ from pathlib import Path
 import psutil
 
 from scripts.llama import free_port
+from tests.support.client import PATHS
 from tests.support.servers import COMMAND, clean_environment
 
 HEAD = (
-    b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sk-bench\r\n"
+    b"POST %b HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sk-bench\r\n"
     b"Accept: */*\r\nUser-Agent: bench\r\nContent-Type: application/json\r\n"
     b"Content-Length: %d\r\n\r\n"
 )
@@ -82,10 +83,13 @@ def chat_body(messages, model="large", **fields):
     ).encode()
 
 
-async def hammer(peer, body, count, connections, on_chunk=None):
+async def hammer(peer, body, count, connections, on_chunk=None, path=PATHS["chat"]):
     """Send `body`, or a list in turn, `count` times. Returns their seconds, and the last head."""
     messages = cycle(
-        [HEAD % len(each) + each for each in (body if isinstance(body, list) else [body])]
+        [
+            HEAD % (path.encode(), len(each)) + each
+            for each in (body if isinstance(body, list) else [body])
+        ]
     )
     seconds, heads, left = [], [], iter(range(count))
 

@@ -1,4 +1,4 @@
-"""The two small servers that the benchmarks start: `backend PORT`, or `relay PORT URL`."""
+"""The small servers for benchmarks: `backend PORT`, `ollama PORT` or `relay PORT URL`."""
 
 import asyncio
 import sys
@@ -13,6 +13,11 @@ REPLY = (
     b'{"choices":[{"finish_reason":"stop","index":0,"message":{"role":"assistant","content":"%b"}}],'
     b'"created":1,"model":"m","object":"chat.completion",'
     b'"usage":{"completion_tokens":1,"prompt_tokens":%d,"total_tokens":1},"id":"1"}'
+)
+NATIVE_REPLY = (
+    b'{"model":"large","created_at":"2026-01-01T00:00:00Z",'
+    b'"message":{"role":"assistant","content":"word"},"done":true,"done_reason":"stop",'
+    b'"total_duration":1,"prompt_eval_count":500,"prompt_eval_duration":1,"eval_count":1}'
 )
 EVENT = (
     b'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"%b"}}],'
@@ -66,9 +71,10 @@ async def backend(request):
         }
         return web.json_response({"error": error}, status=400)
     if not ask.stream:
-        return web.Response(
-            body=REPLY % (ask.user.encode(), tokens), content_type="application/json"
-        )
+        reply = REPLY % (ask.user.encode(), tokens)
+        if not request.path.endswith("completions"):
+            reply = reply.replace(b"prompt_", b"input_").replace(b"completion_", b"output_")
+        return web.Response(body=reply, content_type="application/json")
     await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(
         request
     )
@@ -77,6 +83,15 @@ async def backend(request):
         await asyncio.sleep(ask.seed / 1e6)
     await stream.write(b"data: [DONE]\n\n")
     return stream
+
+
+async def ollama(request):
+    """Answers at once, with as much as each of Ollama's routes needs."""
+    await request.content.read()
+    loaded = {"models": [{"name": "large:latest", "context_length": WINDOWS["large"]}]}
+    if request.path in ("/api/chat", "/v1/chat/completions"):
+        return web.Response(body=NATIVE_REPLY, content_type="application/json")
+    return web.json_response({"data": [{"id": "large:latest"}], "version": "0.24.0", **loaded})
 
 
 def relay(url):
@@ -106,7 +121,9 @@ def relay(url):
 
 async def main(kind, port, url=None):
     server = web.Server(
-        backend if kind == "backend" else relay(url), access_log=None, handler_cancellation=True
+        relay(url) if url else {"backend": backend, "ollama": ollama}[kind],
+        access_log=None,
+        handler_cancellation=True,
     )
     await (runner := web.ServerRunner(server)).setup()
     await web.TCPSite(runner, "127.0.0.1", int(port), backlog=2048).start()

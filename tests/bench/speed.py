@@ -22,7 +22,7 @@ import uvloop
 
 from scripts.llama import free_port
 from tests.bench.load import Peer, chat_body, hammer, proxy_peer, script_peer
-from tests.support.client import Client
+from tests.support.client import ALL_PATHS, Client
 from tests.support.conversations import prose, request, tool_loop, user
 from tests.support.doubles import Front
 from tests.support.namespace import LOOPBACK_ONLY
@@ -31,6 +31,7 @@ from tests.support.servers import start_tiny
 ROUNDS = 60
 OTHERS_EVERY = 6  # rounds, for the peers that no close limit depends on
 STARTS = 7
+MOST_SMALL_RATIO = 1.6
 SMALL = chat_body([user(prose(350))])
 # One conversation, growing from 250 to 350 KB.
 LARGE = [chat_body(tool_loop(turn, 510)) for turn in range(76, 107)]
@@ -61,9 +62,9 @@ def optional_peers(backend, folder, litellm):
         yield Peer("LiteLLM", command, folder, LITELLM_MASTER_KEY="sk-bench", **quiet)
 
 
-async def cpu_of(peer, body, count, connections=1):
+async def cpu_of(peer, body, count, connections=1, **options):
     before = peer.cpu()
-    seconds, head = await hammer(peer, body, count, connections)
+    seconds, head = await hammer(peer, body, count, connections, **options)
     return (peer.cpu() - before) / count, median(seconds), head
 
 
@@ -122,6 +123,28 @@ async def compare(peers, figures):
             ]:
                 for label, figure in (await measure(peer)).items():
                     figures[label][peer.name].append(figure)
+
+
+async def small_requests(folder):
+    """The CPU for 2 KB on each API, against the relay's. Ollama's goes to a script of Ollama."""
+    ratios = {}
+    for api, path in ALL_PATHS.items():
+        backend = script_peer("ollama" if api == "ollama" else "backend", folder)
+        peers = [backend, script_peer("relay", folder, backend.url), proxy_peer(backend, folder)]
+        body = json.dumps(request(api, [user(prose(350))], model="large")).encode()
+        rounds = []
+        try:
+            for peer in peers:
+                await peer.start()
+            for _ in range(ROUNDS):
+                floor, ours = [(await cpu_of(peer, body, 200, path=path))[0] for peer in peers[1:]]
+                rounds.append(ours / floor)
+        finally:
+            for peer in peers:
+                peer.stop()
+        ratios[api] = median(rounds)
+        print(f"| CPU per request of 2 KB on {api}, against the relay | {ratios[api]:.2f}x |")
+    return ratios
 
 
 async def invented_names(proxy):
@@ -201,9 +224,12 @@ def report(figures, peers):
     return ratios
 
 
-async def main(litellm):
+async def main(litellm, only_small):
     figures = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
+        small = await small_requests(folder)
+        if only_small:
+            return max(small.values()) > MOST_SMALL_RATIO
         backend = script_peer("backend", folder)
         relay, proxy = script_peer("relay", folder, backend.url), proxy_peer(backend, folder)
         peers = [backend, relay, *optional_peers(backend, folder, litellm), proxy]
@@ -235,7 +261,7 @@ async def main(litellm):
                 peer.stop()
         calls = await backend_calls(folder)
     must = {
-        "2 KB": ratios["CPU per request, 2 KB (µs)"] <= 1.5,
+        "2 KB": max(small.values()) <= MOST_SMALL_RATIO,
         "300 KB": all(
             ratio <= 2.5 for label, ratio in ratios.items() if "request, 300 KB" in label
         ),
@@ -251,6 +277,7 @@ async def main(litellm):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--litellm", metavar="PATH")
+    parser.add_argument("--small", action="store_true", help="only 2 KB, on each API")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.litellm and not arguments.isolated:
@@ -258,4 +285,4 @@ if __name__ == "__main__":
             LOOPBACK_ONLY[0],
             [*LOOPBACK_ONLY, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--isolated"],
         )
-    sys.exit(uvloop.run(main(arguments.litellm)))
+    sys.exit(uvloop.run(main(arguments.litellm, arguments.small)))

@@ -14,9 +14,18 @@ from scripts.llama import DIRECT
 from skein_proxy.apis import CHAT
 from skein_proxy.apis.tool_list import ToolList
 from skein_proxy.trim.tools import STAGES
-from tests.support.conversations import SHAPES, assistant, code, opening, step, steps, user
+from tests.support.conversations import (
+    SHAPES,
+    assistant,
+    code,
+    declared,
+    opening,
+    step,
+    steps,
+    user,
+)
 from tests.support.servers import start_tiny
-from tests.support.tools import declared, prefixed, server_lists
+from tests.support.tools import prefixed, server_lists
 from tests.support.trimming import APIS, in_chat_form, read, request, send
 
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from skein_proxy.backends.llama_server import MCP_TOOLS_HIDDEN
 from skein_proxy.commands.agents import AGENTS, claude_permissions
 from skein_proxy.commands.agents.base import Model
-from skein_proxy.fit.advice import MCP_TOOLS_HIDDEN
 
 URL = "http://127.0.0.1:8090"
 NO_AUTO_MODE = '--settings={"disableAutoMode":"disable"}'

@@ -30,7 +30,7 @@ class Rig:
         visit = Visit(self.catalog, "m", {})
         await visit.begin()
         self.backend.calls.clear()
-        request = Request(CHAT, Attempt(body, peek(body)), self.backend.guard)
+        request = Request(CHAT, Attempt(body, peek(body)), visit, set())
         return Fitter(request, visit, self.threads, self.counts)
 
     async def prepare(self, messages, **fields):
@@ -85,7 +85,7 @@ async def test_without_a_count_the_backend_decides_and_its_refusal_is_enough(rig
     first = await fitter.prepare()
     assert first.trim is None
     second = await fitter.after_refusal(Refusal("server", 1000, tokens(first)), first, False)
-    assert (second.report.before, fitter.estimating) == (tokens(first), True)
+    assert (second.report.before, second.is_exact) == (tokens(first), False)
     assert tokens(second) <= 875
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skein_proxy.apis.prompt import peek
-from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
+from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE, Bounds, Count, Outline, Verdict, judge
 from tests.support.conversations import user
 from tests.support.fake import render, words
 
@@ -19,7 +19,9 @@ def count_of(texts):
 
 
 def bounds_of(texts, earlier):
-    return Bounds.by_bytes(body_of(texts)).narrowed(count_of(texts).outline, count_of(earlier))
+    return Bounds(0, len(body_of(texts)) + TEMPLATE_ALLOWANCE).narrowed(
+        count_of(texts).outline, count_of(earlier)
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,5 +41,5 @@ def test_near_counts_give_the_same_correction():
 
 
 def test_a_difference_is_put_down_to_images_where_there_are_any():
-    (thread := Thread()).correct(True, 1000, 2000, images=2)
+    (thread := Thread(image_tokens=256)).correct(True, 1000, 2000, images=2)
     assert (thread.image_tokens, thread.factors[True]) == (768, 1.0)

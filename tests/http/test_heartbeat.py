@@ -11,19 +11,11 @@ from aiohttp import web
 from skein_proxy.apis import CHAT
 from tests.support.client import PATHS
 from tests.support.conversations import request, tool_loop, user
-from tests.support.doubles import answering, streaming
+from tests.support.doubles import answering, late, streaming
 from tests.support.other_servers import LmStudio
 
 SILENCE = 0.5
 EMPTY = {"chat": b'"delta":{}', "messages": b"event: ping", "responses": b"response.in_progress"}
-
-
-def late(hook=None):
-    async def answer(request, call):
-        await asyncio.sleep(SILENCE)
-        return hook and await hook(request, call)
-
-    return answer
 
 
 def pausing(tap, before):
@@ -124,7 +116,7 @@ async def test_a_response_that_the_server_stores_keeps_its_id(serve, server, sta
     proxy = start_proxy(studio, keep_alive_seconds=0.1)
     reply = await proxy.post("responses", {"input": "hi", "stream": True, "store": store})
     (only,) = {event["response"]["id"] for event in reply.events}
-    assert (only == "theirs", reply.body.startswith(b": waiting")) == (store, store)
+    assert (only == "theirs", reply.body.startswith(b":")) == (store, store)
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,14 @@ async def test_a_stream_that_outgrows_its_room_counts_at_its_real_size(held, sta
     (await asking).assert_answered()
 
 
+async def test_a_client_that_stops_reading_a_finished_stream_holds_no_place(tap, start_proxy):
+    tap.hooks[CHAT] = once(streaming(*[EVENT * 1000] * 300, DONE))
+    proxy = start_proxy(tap, pool="shared")
+    async with await start_holding(proxy, MOST_OF_THE_POOL) as unread:
+        (await proxy.chat(MOST_OF_THE_POOL)).assert_answered()
+        assert len(await unread.read()) == len(EVENT) * 299_999 + len(DONE)
+
+
 async def test_separate_slots_are_never_queued(held, start_proxy):
     proxy = start_proxy(held, pool="separate")
     async with await start_holding(proxy, MOST_OF_THE_POOL):

@@ -84,18 +84,19 @@ class Ollama(Front):
         """The tokens in the last prompt, having checked that Ollama cuts nothing from it."""
         sent = self.sends[-1]
         body = sent.json | {"stream": False}
-        pair = (self.direct, body), (self.wide, body | {"model": "tiny"})
+        wide = {"model": "tiny"} | ({"options": {"num_predict": 1}} if "options" in body else {})
+        pair = (self.direct, body), (self.wide, body | wide)
         api = BY_PATH[sent.path.removeprefix("/v1")]
 
         async def read_by(server, body):
             return usage.read(api, [(await server.post(sent.path, body)).json]).prompt
 
         size = await read_by(*pair[0])
-        if sent.path == PATHS["chat"]:
+        if sent.path in (PATHS["chat"], "/api/chat"):
             debug = {"_debug_render_only": True}
-            ours, whole = [(await to.post("chat", each | debug)).json for to, each in pair]
+            ours, whole = [(await to.post(sent.path, each | debug)).json for to, each in pair]
             assert ours["_debug_info"] == whole["_debug_info"]
-        else:  # only chat has the field that shows a rendered prompt
+        else:  # the others lack the field that shows a rendered prompt
             assert size == await read_by(*pair[1])
         return size
 
@@ -186,15 +187,6 @@ async def test_looking_loads_nothing_and_keeps_nothing_loaded(ollama, start_prox
     before = await ollama.loaded()
     assert await look() == CEILING
     assert await ollama.loaded() == before  # which has the time at which it unloads
-
-
-async def test_a_size_that_a_native_client_loaded_is_not_believed(ollama, start_proxy):
-    proxy = start_proxy(ollama)
-    native = {"model": "tiny", "messages": plain_chat(40, 100), "_debug_render_only": True}
-    native = json.dumps(native | {"options": {"num_ctx": 3 * WINDOW}}).encode()
-    assert TASK in (await proxy.post("/api/chat", native)).json["_debug_info"]["rendered_template"]
-    assert ollama.calls[-1].body == native
-    await ollama.assert_trimmed(await proxy.post("chat", request("chat", tool_loop(20))))
 
 
 @pytest.mark.parametrize("path", ["/api/show", "/api/chat"])

@@ -4,11 +4,11 @@ SKEIN_TEST_VLLM names a real vLLM to take its double's place. It must serve a mo
 tokenizer as `tiny`, with tools and a window of 2048.
 """
 
+import asyncio
 import json
 import os
 
 import pytest
-from aiohttp import web
 
 from tests.support import wire
 from tests.support.client import PATHS, Client, run_command
@@ -29,10 +29,15 @@ from tests.support.other_servers import (
     Generic,
     IkLlama,
     KoboldCpp,
+    Lemonade,
     LmStudio,
+    Refusing,
+    SgLang,
+    TabbyApi,
     Vllm,
     listing,
 )
+from tests.support.servers import start_tiny
 
 CEILING = WINDOW * 7 // 8
 PROPS = {"default_generation_settings": {"n_ctx": WINDOW}}
@@ -181,10 +186,6 @@ async def test_a_refusal_in_a_servers_own_words_leads_to_a_trim(
 async def test_with_no_window_there_is_no_header_and_a_refusal_still_trims(
     serve, server, start_proxy
 ):
-    class Refusing(Generic):
-        async def overflow(self, request, call):
-            return web.json_response({"error": {"code": "context_length_exceeded"}}, status=400)
-
     double = await serve(Refusing(server.url, {"/v1/models": listing(context_length=131072)}))
     reply = (await start_proxy(double).chat(prose(2400))).assert_answered()
     assert (reply.ceiling, bool(reply.trimmed), double.overflows > 0) == (None, True, True)
@@ -216,6 +217,57 @@ async def test_an_older_vllm_gets_room_for_the_whole_cap(serve, server, start_pr
         reply = await proxy.post("chat", request("chat", tool_loop(6), cap=1000))
         assert reply.assert_answered().trimmed["after"] <= WINDOW - 1000
         assert len(double.sends) == sends
+
+
+@pytest.mark.parametrize("make", [KoboldCpp, SgLang, Vllm])
+async def test_a_large_cap_is_lowered_and_leaves_half_of_the_window(
+    serve, server, start_proxy, make
+):
+    double = await serve(make(server.url))
+    double.counts_cap = True
+    proxy = start_proxy(double, usage="backend")
+    for messages, is_cut in (([user(prose(400))], False), (tool_loop(), True)) * 2:
+        reply = (await proxy.chat(messages, max_tokens=2000, stop=[" "])).assert_answered()
+        read, sent = reply.json["usage"]["prompt_tokens"], double.sends[-1].json
+        assert WINDOW * 0.49 < reply.trimmed["cap"] == sent["max_tokens"] < WINDOW - read
+        assert (sent["messages"] != messages, read > WINDOW / 5) == (is_cut, True)
+    assert not (await proxy.chat("hi", max_tokens=1900, stop=[" "])).assert_answered().trimmed
+
+
+@pytest.mark.parametrize("make", [Lemonade, SgLang, TabbyApi])
+async def test_the_general_backend_trims_after_a_refusal_and_not_before(
+    serve, server, start_proxy, make
+):
+    double = await serve(make(server.url))
+    proxy = start_proxy(double)
+    assert not (await proxy.chat(prose(1500))).assert_answered().trimmed
+    for stream in (False, True):
+        reply = (await proxy.chat(tool_loop(), stream=stream)).assert_answered()
+        assert (reply.ceiling, reply.trimmed["dropped"] > 0) == (CEILING, True)
+    assert "found an OpenAI-compatible server" in proxy.process.log_text()
+
+
+@pytest.mark.parametrize("make", [IkLlama, KoboldCpp, TabbyApi])
+@pytest.mark.parametrize("loaded", [None, "tiny", "other"])
+async def test_behind_llama_swap_each_is_as_it_is_alone(serve, server, start_proxy, make, loaded):
+    async def sent(through_swap):
+        double = await serve(make(server.url))
+        swap = await serve(Swap(double.url))
+        swap.loaded = loaded
+        async for reply in every_form(start_proxy(swap if through_swap else double), tool_loop()):
+            assert (reply.ceiling, bool(reply.trimmed)) == (CEILING, True)
+        return [call.body for call in double.sends], double.overflows
+
+    assert await sent(through_swap=True) == await sent(through_swap=False)
+
+
+async def test_two_agents_on_lm_studios_shared_pool_take_turns(serve, own_server, start_proxy):
+    double = await serve(LmStudio(start_tiny(WINDOW, server=own_server, slots=None).url))
+    proxy = start_proxy(double)
+    long = {"max_tokens": 200, "ignore_eos": True}
+    for reply in await asyncio.gather(*(proxy.chat(prose(1000, n), **long) for n in range(2))):
+        reply.assert_answered()
+    assert (await proxy.metric("waited_seconds_count"), len(double.sends)) == (1, 2)
 
 
 async def test_vllm_behind_a_front_end(serve, vllm, start_proxy):

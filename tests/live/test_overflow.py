@@ -17,7 +17,7 @@ from tests.support.conversations import (
     tool_loop,
     user,
 )
-from tests.support.doubles import Front, Skein, Swap, answering, once, streaming
+from tests.support.doubles import Front, Skein, answering, once, streaming
 
 CHAT = PATHS["chat"]
 OVERFLOW = {
@@ -56,7 +56,8 @@ async def test_llama_servers_400(blind, start_proxy, api, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_the_guard_and_then_the_server_behind_it(skein, start_proxy, stream):
-    skein.hooks["/api/fit/tiny"] = skein.hooks["/upstream/tiny/props"] = answering(404)
+    routes = "/api/fit/tiny", "/upstream/tiny/props", "/upstream/tiny/v1/models"
+    skein.hooks = dict.fromkeys(routes, answering(404))
     proxy = start_proxy(skein)
     reply = (await proxy.chat("7" * 20000, stream=stream)).assert_answered()
     assert (reply.ceiling, len(skein.sends), await forms(proxy)) == (
@@ -66,14 +67,11 @@ async def test_the_guard_and_then_the_server_behind_it(skein, start_proxy, strea
     )
 
 
-@pytest.mark.parametrize(
-    "front", [Swap, lambda url, **more: Skein(url, 2048, 0, **more)], ids=["swap", "skein"]
-)
 @pytest.mark.parametrize("seconds", [0, 1.5])
 async def test_an_overflow_after_loading_text_is_retried_in_the_same_stream(
-    serve, server, start_proxy, front, seconds
+    serve, server, start_proxy, seconds
 ):
-    proxy = start_proxy(await serve(front(server.url, loading_seconds=seconds)))
+    proxy = start_proxy(await serve(Skein(server.url, 2048, 0, loading_seconds=seconds)))
     reply = (await proxy.chat(tool_loop(), stream=True)).assert_answered()
     assert b"exceed_context_size_error" not in reply.body
     assert await forms(proxy) == ["after_loading"]
@@ -85,7 +83,7 @@ async def test_an_overflow_after_loading_text_is_retried_in_the_same_stream(
 
 
 async def test_a_final_error_after_loading_text_is_an_error_event(serve, server, start_proxy):
-    proxy = start_proxy(await serve(Swap(server.url, loading_seconds=1.5)))
+    proxy = start_proxy(await serve(Skein(server.url, 2048, 0, loading_seconds=1.5)))
     reply = await proxy.chat([{"role": "system", "content": prose(3000)}, user("hi")], stream=True)
     assert reply.events[-1]["error"]["code"] == "fixed_prompt_too_large"
 
@@ -100,7 +98,7 @@ async def test_another_error_on_the_retry_inside_a_stream_is_an_error_event(
             else None
         )
 
-    swap = await serve(Swap(server.url, loading_seconds=1.5))
+    swap = await serve(Skein(server.url, 2048, 0, loading_seconds=1.5))
     swap.hooks[CHAT] = busy_once_loaded
     reply = await start_proxy(swap).chat(tool_loop(), stream=True)
     assert reply.events[-1]["error"]["message"] == "Too many requests (status 429)"
@@ -138,6 +136,17 @@ async def test_a_backend_that_refuses_for_ever_gets_three_sends(blind, start_pro
     assert sizes[0] > sizes[1] > sizes[2]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_connection_that_the_front_end_lost_is_tried_once_more(skein, start_proxy, stream):
+    case = wire.recorded("skein-backend-crash")
+    crash = answering(case["status"], case["body"].encode())
+    proxy = start_proxy(skein)
+    skein.hooks[CHAT] = once(crash)
+    (await proxy.chat(stream=stream)).assert_answered()
+    skein.hooks[CHAT] = crash
+    assert ((await proxy.chat(stream=stream)).status, len(skein.sends)) == (503, 4)
+
+
 async def test_no_other_error_is_taken_for_an_overflow(blind, start_proxy):
     pool_full = {
         "code": 500,
@@ -170,7 +179,7 @@ async def test_no_other_error_is_taken_for_an_overflow(blind, start_proxy):
     event = b"data: %b\n\n" % json.dumps({"error": pool_full}).encode()
     blind.hooks[CHAT] = streaming(event)
     reply = await proxy.chat(tool_loop(), stream=True)
-    assert (reply.body, reply.ceiling, len(blind.sends)) == (event, None, len(cases) + 1)
+    assert (reply.body, reply.ceiling, len(blind.sends)) == (event, None, len(cases) + 2)
 
 
 async def test_trim_off_returns_the_backends_answer(http, server, tap, start_proxy):

@@ -79,6 +79,17 @@ async def test_replies_that_outgrow_the_pool_together_are_sent_again(own_server,
     assert await proxy.metric("retries_total") > 0
 
 
+async def test_two_streams_that_outgrew_the_pool_succeed_when_sent_again(own_server, start_proxy):
+    proxy = start_proxy(start_tiny(4096, server=own_server, slots=None))
+
+    async def failures():
+        long = {"max_tokens": 1200, "ignore_eos": True, "stream": True}
+        replies = await asyncio.gather(*(proxy.chat(prose(1120, n), **long) for n in range(2)))
+        return [b"Context size has been exceeded" in reply.body for reply in replies]
+
+    assert (await failures(), await failures()) == ([True, True], [False, False])
+
+
 async def test_two_slots_of_their_own_run_side_by_side(http, own_server, start_proxy):
     proxy = start_proxy(start_tiny(16384, server=own_server, slots=2))
     await proxy.chat()

@@ -111,6 +111,17 @@ async def test_and_by_the_second_request_if_streamed(caller, start_proxy, histor
     assert any(event.get("reply_cut_off") for event in proxy.process.events())
 
 
+@pytest.mark.parametrize("api", PATHS)
+async def test_another_conversation_with_the_same_start_is_left_alone(
+    caller, start_proxy, history, api
+):
+    proxy = start_proxy(caller)
+    assert not is_whole(first_call(api, await proxy.post(api, asking(api, history, stream=True))))
+    other = history[:-2] + steps([77], WINDOW // 40)
+    assert (await proxy.post(api, asking(api, other, stream=True))).trimmed == {}
+    assert (await proxy.post(api, asking(api, history, stream=True))).trimmed
+
+
 @pytest.mark.parametrize("api", ["chat", "responses"])  # on messages, arguments are an object
 async def test_a_history_that_holds_a_cut_call(http, caller, serve, start_proxy, history, api):
     body = asking(api, [*history, *cut_step()], stream=True)

@@ -10,6 +10,7 @@ from skein_proxy.trim.markers import STUB, STUB_CALLED
 from tests.support.client import PATHS, until
 from tests.support.conversations import (
     assistant,
+    declared,
     image,
     opening,
     request,
@@ -20,7 +21,7 @@ from tests.support.conversations import (
 )
 from tests.support.doubles import Front, answering
 from tests.support.servers import start_tiny
-from tests.support.tools import declared, prefixed, server_lists, tool, undeclared
+from tests.support.tools import prefixed, server_lists, tool, undeclared
 
 OWN = [tool("read", parameters=1), tool("bash", parameters=1)]
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from tests.support.servers import COMMAND, clean_environment
 
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+ALL_PATHS = PATHS | {"ollama": "/api/chat"}
 LAST_EVENTS = {
+    "ollama": b'"done":true',
     "chat": rb"data: \[DONE]",
     "messages": b"message_stop",
     "responses": b"response.completed|response.incomplete",
@@ -28,6 +30,8 @@ class Reply:
 
     @property
     def events(self):
+        if "ndjson" in self.headers["Content-Type"]:
+            return list(map(json.loads, self.body.splitlines()))
         return [
             json.loads(line[5:]) for line in self.body.splitlines() if line.startswith(b"data: {")
         ]
@@ -53,11 +57,11 @@ class Reply:
 
     def assert_answered(self, api="chat"):
         assert self.status == 200, self.body
-        if self.headers["Content-Type"].startswith("text/event-stream"):
+        if self.headers["Content-Type"].startswith(("text/event-stream", "application/x-ndjson")):
             assert re.search(LAST_EVENTS[api], self.body)
             assert not any("error" in event for event in self.events)
         else:
-            assert "usage" in self.json
+            assert "usage" in self.json or self.json["done"]
         return self
 
 
@@ -92,7 +96,7 @@ class Client:
     async def post(self, path, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json", **(headers or {})}
-        return await self.request("POST", PATHS.get(path, path), data=data, headers=headers)
+        return await self.request("POST", ALL_PATHS.get(path, path), data=data, headers=headers)
 
     async def chat(self, messages="hi", headers=None, **fields):
         messages = (

@@ -139,8 +139,63 @@ SHAPES = {
 }
 
 
+_AWKWARD = [
+    "<>&",
+    "<b>&amp;</b>",
+    '\\"\n\t\x01',
+    "\u2028",
+    "привет",
+    "构建失败",
+    "\U0001f9ea",
+    "word ",
+    "7",
+    " ",
+    "\\u003c",
+]
+
+
+def awkward(chance, api, window):
+    """Messages and tools with markup, escapes and other scripts in every field, of any size."""
+    count = chance.choice([1, 2, 8])
+    most = window * chance.choice([0.2, 0.5, 1]) / count
+
+    def text(share=1):
+        parts = chance.sample(_AWKWARD, chance.choice([1, 2, 5]))
+        return "a" + "".join(chance.choices(parts, k=int(most * share * chance.random() / 4)))
+
+    messages = [{"role": "system", "content": text(0.1)[:150]}, user(TASK + text(0.2))]
+    for number in range(count):
+        arguments = {"path": text(0.1), text(0.1): [text(), 1e20, {"x": text(0.2)}]}
+        said = {"content": text(0.2), "reasoning_content": text(0.2)}
+        messages += step(number, text(), arguments=arguments, **said)
+        messages += [assistant(text(0.2)), user(text(0.3))] * (chance.random() < 0.3)
+    schema = {
+        "type": "object",
+        "properties": {"path": {"type": "string", "description": text(0.1)[:60]}},
+    }
+    return messages, declared(
+        api, [{"name": "read", "description": text(0.1)[:60], "inputSchema": schema}]
+    )
+
+
+def declared(api, tools):
+    """From the form in which an MCP server lists them."""
+
+    def one(name, description, inputSchema):
+        about = {"name": name, "description": description}
+        if api == "messages":
+            return about | {"input_schema": inputSchema}
+        function = about | {"parameters": inputSchema}
+        return {"type": "function"} | (function if api == "responses" else {"function": function})
+
+    return [one(**each) for each in tools]
+
+
 def request(api, messages, cap=2, **fields):
     tools = any(message.get("tool_calls") for message in messages)
+    if api == "ollama":
+        body = _chat(list(map(_native, messages)), tools)
+        return {"model": "tiny", **body, "options": {"num_predict": cap}, "stream": False, **fields}
     body = {"chat": _chat, "messages": _anthropic, "responses": _responses}[api](messages, tools)
     return {
         "model": "tiny",
@@ -152,6 +207,21 @@ def request(api, messages, cap=2, **fields):
 
 def _chat(messages, tools):
     return {"messages": messages} | ({"tools": TOOLS} if tools else {})
+
+
+def _native(message):
+    """Calls have no ids there."""
+    parts = _blocks(message["content"], "text", lambda url: {"image": url.split(",")[1]})
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    others = {
+        "thinking": message.get("reasoning_content"),
+        "images": [part["image"] for part in parts if "image" in part],
+        "tool_calls": [
+            {"function": each | {"arguments": json.loads(each["arguments"])}} for each in functions
+        ],
+    }
+    said = {"role": message["role"], "content": "".join(part.get("text", "") for part in parts)}
+    return said | {name: value for name, value in others.items() if value}
 
 
 def _blocks(content, text_type, as_image):

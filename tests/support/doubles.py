@@ -27,7 +27,8 @@ class Call:
 
     @property
     def generates(self):
-        return self.path.partition("?")[0].endswith(GENERATIONS)
+        is_native = self.path == "/api/chat" and b'"_debug_render_only"' not in self.body
+        return is_native or self.path.partition("?")[0].endswith(GENERATIONS)
 
 
 class Recorder:
@@ -285,19 +286,25 @@ def answering(status=200, body=b"{}", content_type="application/json", headers=N
     return answer
 
 
-def streaming(*writes, pause=0.0, cut=False):
+def streaming(*writes, pause=0.0, cut=False, kind="text/event-stream"):
     """A hook or handler that streams these writes, and then ends or is cut off."""
 
     async def answer(request, call):
-        await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(
-            request
-        )
+        await (stream := web.StreamResponse(headers={"Content-Type": kind})).prepare(request)
         for write in writes:
             await stream.write(write)
             await asyncio.sleep(pause)
         if cut:
             request.transport.close()
         return stream
+
+    return answer
+
+
+def late(hook=None, seconds=0.5):
+    async def answer(request, call):
+        await asyncio.sleep(seconds)
+        return hook and await hook(request, call)
 
     return answer
 

@@ -3,7 +3,8 @@
 import re
 
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.catalog import Catalog, Rules
+from skein_proxy.backends.catalog import Catalog
+from skein_proxy.backends.model import Rules
 from skein_proxy.backends.protocol import Backend, Target
 
 
@@ -31,6 +32,7 @@ class Fake(Backend):
     name = "fake"
     how_to_enlarge = "Give it more"
     refusal_type = "too_long"
+    is_exact = True
 
     def __init__(self):
         self.window = 1000
@@ -51,9 +53,6 @@ class Fake(Backend):
 
     def tokenizer(self, target, name, ask):
         return self
-
-    def read_setback(self, reply):
-        return None
 
     async def render(self, chat):
         self._called("render")

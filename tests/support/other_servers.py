@@ -74,7 +74,7 @@ class LmStudio(Generic):
         self.api = api
 
     def reports(self):
-        instance = {"id": "tiny", "config": {"context_length": self.window}}
+        instance = {"id": "tiny", "config": {"context_length": self.window, "parallel": 4}}
         model = {"type": "llm", "max_context_length": 131072}
         newer = model | {"key": "tiny", "loaded_instances": [instance] * self.loaded}
         older = model | {"id": "tiny", "state": "loaded" if self.loaded else "not-loaded"}
@@ -111,6 +111,55 @@ class KoboldCpp(Generic):
             "/v1/models": listing(owned_by="koboldcpp", status={"value": "loaded"}),
             "/props": {"total_slots": 1, "default_generation_settings": {"n_ctx": self.window}},
         }
+
+
+class Refusing(Generic):
+    """It refuses with OpenAI's code."""
+
+    async def overflow(self, request, call):
+        return web.json_response({"error": {"code": "context_length_exceeded"}}, status=400)
+
+
+class TabbyApi(Refusing):
+    def reports(self):
+        props = {"default_generation_settings": {"n_ctx": self.window}}
+        return {"/v1/models": listing(owned_by="tabbyAPI"), "/props": props}
+
+
+class Lemonade(Refusing):
+    def reports(self):
+        return {
+            "/v1/models": listing(owned_by="lemonade", context_length=self.window),
+            "/api/version": {"version": "0.16.1"},
+            "/api/ps": {"models": [{"name": "tiny:latest"}]},
+        }
+
+
+class SgLang(Generic):
+    """The prompt and the whole cap must fit together."""
+
+    def reports(self):
+        return {"/v1/models": listing(owned_by="sglang", max_model_len=self.window)}
+
+    async def route(self, request, call):
+        if request.path != PATHS["chat"]:
+            return await super().route(request, call)
+        size, cap = len(await self.tokens(call.json)), call.json.get("max_tokens", 0)
+        if size + cap < self.window:
+            return await self.forward(request, call.path, json.dumps(call.json | {"max_tokens": 2}))
+        self.overflows += 1
+        message = (
+            f"Requested token count exceeds the model's maximum context length of {self.window} "
+            f"tokens. You requested a total of {size + cap} tokens: {size} tokens from the input "
+            f"messages and {cap} tokens for the completion."
+        )
+        if size >= self.window:
+            message = (
+                f"The input ({size} tokens) is longer than the model's context length "
+                f"({self.window} tokens)."
+            )
+        error = {"object": "error", "message": message, "type": "BadRequest", "code": 400}
+        return web.json_response(error, status=400)
 
 
 class Vllm(Generic):

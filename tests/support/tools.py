@@ -51,17 +51,6 @@ def prefixed(lists):
     ]
 
 
-def declared(api, tools):
-    def one(name, description, inputSchema):
-        about = {"name": name, "description": description}
-        if api == "messages":
-            return about | {"input_schema": inputSchema}
-        function = about | {"parameters": inputSchema}
-        return {"type": "function"} | (function if api == "responses" else {"function": function})
-
-    return [one(**each) for each in tools]
-
-
 def undeclared(tools):
     """From any API's form, by name."""
     functions = [each.get("function", each) for each in tools]

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from skein_proxy.apis import CHAT, MESSAGES, RESPONSES
+from skein_proxy.apis import CHAT, MESSAGES, OLLAMA, RESPONSES
 from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import peek
 from skein_proxy.backends.llama_skein import GUARD
@@ -14,6 +14,7 @@ from skein_proxy.trim.size import UNLIMITED, Costs, Size, Template, slices
 from tests.support.conversations import request
 
 APIS = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES}
+ALL_APIS = APIS | {"ollama": OLLAMA}
 CEILING = 3584  # of a window of 4,096
 _FREE = dict.fromkeys(b" bcdfghijklmnopqrstvwxyz")
 
@@ -26,10 +27,14 @@ def tokens(text):
 def read(api, body, template=None):
     raw = body if isinstance(body, bytes) else json.dumps(body).encode()
     guard = GUARD if api in GUARD.apis else None
-    document = Document(APIS[api], raw, peek(raw), guard)
+    document = Document(ALL_APIS[api], raw, peek(raw), guard)
+    return document, costs_of(document, template)
+
+
+def costs_of(document, template=None):
     texts = texts_to_count(document.conversation)
     counts = {text: list(map(tokens, slices(text))) for text in texts}
-    return document, Costs(template or Template(), counts, image=100)
+    return Costs(template or Template(), counts, image=100)
 
 
 def size_of(messages, api="chat"):

@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from skein_proxy.apis.framing import Framing, ServerSentEvents
+from skein_proxy.apis.framing import Json as Json
 from skein_proxy.apis.limits import has_too_many_values
 from skein_proxy.trim.conversation import Kind, Message, Path, Piece, Role
 from skein_proxy.trim.size import json_bytes
 
-Json = dict[str, Any]
-
-COMMENT = b": waiting\n\n"
+CAP_FIELDS = ("max_output_tokens", "n_predict", "max_completion_tokens", "max_tokens")
 ROLES = {
     "system": Role.SYSTEM,
     "developer": Role.SYSTEM,
@@ -47,12 +47,22 @@ class Api:
 
     name: str
     paths: Sequence[str]
+    framing: Framing = ServerSentEvents()
+    streams_by_default = False
+    takes_options = False  # which may change how the model is loaded
     last_event = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+    usage_mark = b'"usage"'  # occurs in any event that has counts
     # The usage fields that add up to the prompt, and to the reply.
     prompt_usage: tuple[str, ...] = ("prompt_tokens",)
     reply_usage = "completion_tokens"
     may_be_stored = False  # a later request may refer to a reply by its id
     may_hide_cut = False  # some servers call a reply complete though it ran out of tokens
+
+    def usages_in(self, reply: Json) -> Iterator[Json]:
+        """Some events wrap the reply as their `message` or `response`."""
+        for holder in (reply, reply.get("message"), reply.get("response")):
+            if isinstance(holder, dict) and isinstance(holder.get("usage"), dict):
+                yield holder["usage"]
 
     def as_cut_off(self, reply: Json, client: str) -> Json | None:
         """A reply, or its last event, marked as cut off; None if it needs no such mark.
@@ -77,7 +87,7 @@ class Api:
 
     def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
         """An event that adds nothing to the reply. Some clients ignore a comment, and give up."""
-        return COMMENT
+        return self.framing.comment("skein-proxy", "waiting")
 
     def as_continuing(self, event: Json, reply_id: str) -> Json | None:
         """The server's event, for a stream that our empty events began; None if it may stay."""
@@ -104,6 +114,10 @@ class ConversationApi(Api, ABC):
 
     @abstractmethod
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]: ...
+
+    def with_cap(self, request: Json, cap: int) -> Json:
+        """The fields that give a request this output cap, in place of its own."""
+        return {name: cap for name in CAP_FIELDS if name in request}
 
     def functions_in(self, tools: Sequence[Json]) -> Iterator[tuple[str, Json]]:
         """The objects that define functions, each with its namespace's name if it is in one."""
@@ -165,9 +179,10 @@ class ConversationApi(Api, ABC):
         ]
 
 
-def named_event(event: Json) -> bytes:
-    """A server-sent event that is named after its type."""
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+def texts_in(message: Json) -> list[str]:
+    """Of a message in chat form."""
+    content = message.get("content") or ""
+    return [part["text"] for part in content] if isinstance(content, list) else [str(content)]
 
 
 def _kind_of_media(part_type: str) -> str:

@@ -14,15 +14,16 @@ from xxhash import xxh3_64_intdigest as digest
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable, an_object, value_at
 from skein_proxy.apis.prompt import Prompt, fields
 from skein_proxy.apis.tool_list import ToolList
-from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Place
+from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Place, Role
 from skein_proxy.trim.markers import STUB_CALLED
 from skein_proxy.trim.report import Edit, Reason, Trim
 from skein_proxy.trim.size import Size, json_bytes
+from skein_proxy.trim.steps import TAGGED
 from skein_proxy.trim.tools import STUBS, Stage
 from skein_proxy.window.guard import Guard
 
 # Beside the tools, the request fields that change what a chat template renders.
-_TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt")
+_TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "add_generation_prompt", "think")
 _MANY_PARTS = 8
 _TEXT_PART = '{"type":"text","text":},'
 
@@ -93,6 +94,15 @@ class Document:
     @cached_property
     def messages(self) -> list[Json]:
         return [self.message(index) for index in range(len(self._items))]
+
+    @cached_property
+    def fingerprints(self) -> list[int]:
+        """A hash of each message's text, less what clients change from one turn to the next."""
+        return [
+            hash(tuple(piece.text for piece in each.pieces if not TAGGED.fullmatch(piece.text)))
+            for each in self.conversation.messages
+            if each.role is not Role.SYSTEM
+        ]
 
     def message(self, index: int) -> Json:
         """As the client sent it."""

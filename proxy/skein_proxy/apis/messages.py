@@ -11,12 +11,12 @@ from skein_proxy.apis.base import (
     Stage,
     call_pieces,
     chat_call,
-    named_event,
     objects,
     role_of,
     string,
     with_think,
 )
+from skein_proxy.apis.framing import named_event
 from skein_proxy.trim.conversation import Kind, Message, Piece, Role
 
 # In a stream, an error's type is all that tells a client whether to try again.

@@ -7,7 +7,7 @@ from itertools import takewhile
 import msgspec
 from msgspec import Raw, Struct
 
-from skein_proxy.apis.base import ROLES, positive_int
+from skein_proxy.apis.base import CAP_FIELDS, ROLES, ConversationApi, Json, positive_int
 from skein_proxy.trim.conversation import Role
 from skein_proxy.window.guard import Guard
 
@@ -19,12 +19,13 @@ class Prompt(Struct, gc=False):
 
     model: str = ""
     output_cap: int | None = None
-    is_stream: bool = False
+    stream: bool | None = None
     has_messages: bool = False  # rather than an `input`
     tools: Raw = _NOTHING
     system: Raw = _NOTHING
     items: Sequence[Raw] = ()  # the messages
     allows_storing: bool = True
+    options: Json = {}  # for the server, where the API has such a field
 
 
 class _Request(Struct, gc=False):
@@ -38,6 +39,7 @@ class _Request(Struct, gc=False):
     instructions: Raw = _NOTHING
     stream: object = None
     store: object = None
+    options: object = None
     n_predict: object = None
     max_completion_tokens: object = None
     max_tokens: object = None
@@ -45,13 +47,8 @@ class _Request(Struct, gc=False):
 
     @property
     def output_cap(self) -> int | None:
-        for cap in (
-            self.max_output_tokens,
-            self.n_predict,
-            self.max_completion_tokens,
-            self.max_tokens,
-        ):
-            if cap is not None:
+        for name in CAP_FIELDS:
+            if (cap := getattr(self, name)) is not None:
                 return positive_int(cap)
         return None
 
@@ -83,15 +80,17 @@ def read_prompt(body: bytes) -> Prompt:
     """Raises `ValueError`, or `RecursionError` for a body that is nested too deep."""
     request = _request.decode(body.removeprefix(codecs.BOM_UTF8))
     items = request.messages or request.input or ()
+    options = request.options if isinstance(request.options, dict) else {}
     return Prompt(
         request.model or "",
-        request.output_cap,
-        request.stream is True,
+        request.output_cap or positive_int(options.get("num_predict")),
+        request.stream if isinstance(request.stream, bool) else None,
         bool(request.messages),
         request.tools,
         request.system or request.instructions,
         [Raw(items.encode())] if isinstance(items, str) else items,
         request.store is not False,
+        options,
     )
 
 
@@ -103,9 +102,13 @@ def fields(body: bytes) -> dict[str, Raw] | None:
         return None
 
 
-def with_messages(body: bytes, field: str, items: Sequence[object]) -> bytes:
+def with_fields(body: bytes, new: Json) -> bytes:
     """The other fields keep their bytes."""
-    return msgspec.json.encode({**(fields(body) or {}), field: items})
+    return msgspec.json.encode({**(fields(body) or {}), **new})
+
+
+def with_cap(api: ConversationApi, body: bytes, cap: int) -> bytes:
+    return with_fields(body, api.with_cap(fields(body) or {}, cap))
 
 
 def is_object(body: bytes) -> bool:

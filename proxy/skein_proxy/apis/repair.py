@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json
 from skein_proxy.apis.limits import TooManyValues, has_too_many_values
-from skein_proxy.apis.prompt import Prompt, with_messages
+from skein_proxy.apis.prompt import Prompt, with_fields
 
 CUT_OFF = (
     "[This call was cut off before its end, and shows only the arguments that were complete. "
@@ -83,7 +83,7 @@ def repair(api: ConversationApi, body: bytes, prompt: Prompt, sound: set[int]) -
                 function["arguments"] = complete_arguments(function["arguments"])
                 items[index] = item
                 calls += 1
-    return Repair(with_messages(body, api.messages_field, items), calls, is_recent)
+    return Repair(with_fields(body, {api.messages_field: items}), calls, is_recent)
 
 
 def complete_arguments(text: str) -> str:

@@ -11,13 +11,13 @@ from skein_proxy.apis.base import (
     Stage,
     call_pieces,
     chat_call,
-    named_event,
     objects,
     reasoning_field,
     reasoning_pieces,
     role_of,
     string,
 )
+from skein_proxy.apis.framing import named_event
 from skein_proxy.trim.conversation import Kind, Message, Role
 
 _EMPTY = {"id": "", "object": "response", "created_at": 0, "status": "in_progress", "output": []}

@@ -6,12 +6,8 @@ A new server is one file here, with a subclass of `protocol.Backend` that is lis
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.ik_llama import IkLlama
 from skein_proxy.backends.koboldcpp import KoboldCpp
-from skein_proxy.backends.llama_server import (
-    DEFAULT_URLS,
-    LlamaRouter,
-    LlamaServer,
-    overflow_fields,
-)
+from skein_proxy.backends.llama_cpp import overflow_fields
+from skein_proxy.backends.llama_server import DEFAULT_URLS, LlamaRouter, LlamaServer
 from skein_proxy.backends.llama_skein import CEILING_HEADER, LlamaSkein
 from skein_proxy.backends.llama_swap import LlamaSwap
 from skein_proxy.backends.lm_studio import LmStudio

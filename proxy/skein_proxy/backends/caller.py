@@ -2,27 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Self, TypeVar
+from typing import Self, TypeVar
 
 import msgspec
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from skein_proxy.apis.base import positive_int
+from skein_proxy.apis.base import Json
+from skein_proxy.apis.framing import parse_object
 from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
 
 KEY_REFUSED = (401, 403)
 _TRY_LATER = (*KEY_REFUSED, 408, 429)  # like a 5xx, these do not show that a route is missing
 
-Limit = Annotated[int | None, BeforeValidator(positive_int)]  # anything else reads as None
-
-
-class Answer(BaseModel):
-    """The base of what a backend reports. Fields that we do not name are ignored."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-A = TypeVar("A", bound=Answer)
 T = TypeVar("T")
 
 
@@ -53,26 +43,31 @@ class Caller:
         """Another round, in which every route is asked again."""
         return replace(self, seconds=seconds or self.seconds)
 
-    async def get(self, path: str, shape: type[A]) -> A | None:
+    def under(self, root: str) -> Self:
+        """For the routes of a server that a front end keeps under a path."""
+        return replace(self, prefix=self.prefix + root) if root else self
+
+    async def get(self, path: str) -> Json | None:
         """Asks each route once in a round. None means that the backend has no such report."""
         if path not in self._asked:
             self._asked[path] = asyncio.ensure_future(self.call("GET", path))
         try:
-            return shape.model_validate_json(await self._asked[path])
-        except ValidationError:
-            return None
+            return parse_object(await self._asked[path]) or None
         except CallFailed as failure:
             if failure.status and failure.status < 500 and failure.status not in _TRY_LATER:
                 return None
             raise
 
-    async def has(self, path: str, shape: type[Answer], if_failing: bool = False) -> bool:
-        """Whether this server has such a report. Some answer 401 or 500 to routes they lack."""
+    async def probe(self, path: str) -> Json | None:
+        """A report that only some servers have; empty if this one lacks it.
+
+        None if that is unclear, since some answer 401 or 500 to a route that they lack.
+        """
         try:
-            return await self.get(path, shape) is not None
+            return await self.get(path) or {}
         except CallFailed as failure:
             if failure.status:
-                return if_failing
+                return None
             raise
 
     async def post(self, path: str, body: object, shape: type[T]) -> T:

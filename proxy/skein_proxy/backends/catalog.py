@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
-import secrets
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
 
 from cachetools import LRUCache
 
+from skein_proxy.apis.base import Json
+from skein_proxy.apis.prompt import Prompt
 from skein_proxy.backends import KINDS
 from skein_proxy.backends.caller import Caller, CallFailed
 from skein_proxy.backends.client import BackendClient, Credentials, identity
-from skein_proxy.backends.listing import Listed, Listing
-from skein_proxy.backends.protocol import Backend, Target
-from skein_proxy.window.limits import Limits, Source
+from skein_proxy.backends.listing import Listing
+from skein_proxy.backends.model import Model, Rules
+from skein_proxy.backends.protocol import Backend, Server, Target
+from skein_proxy.window.limits import Source
 from skein_proxy.window.pool import Pool
-from skein_proxy.window.schedule import Schedule
 
 # The longest that a look-up holds up a request, and a reply.
 HOLD_REQUEST_SECONDS = 1.0
@@ -25,52 +26,6 @@ HOLD_REPLY_SECONDS = 0.3
 # Names come from clients.
 MOST_MODELS = 256
 LONGEST_NAME = 512
-
-
-@dataclass(frozen=True)
-class Rules:
-    """The settings of the same names."""
-
-    reserve_share: float
-    max_reserve: int
-    idle_seconds: float
-    lookup_seconds: float
-    pool: Literal["auto", "shared", "separate"]
-
-
-class Model:
-    """All that is known under one model name."""
-
-    def __init__(self, name: str, rules: Rules) -> None:
-        self.name = name
-        self.limits = Limits(rules.max_reserve, rules.reserve_share)
-        self.schedule = Schedule(rules.idle_seconds)
-        self.target: Target | None = None  # None until a look-up has been answered
-        self.failure: CallFailed | None = None  # of the last look-up
-        self.failed_for = 0  # the hash of the credentials that it was made with
-        self.look_up: asyncio.Task[None] | None = None  # the one under way
-        self.hold_until = 0.0  # how long requests wait for it
-        self.announced = self.limits.values
-        self.vision: bool | None = None  # whether it takes images, by the server's own report
-        self.refused_media: dict[str, set[str]] = {}  # kinds that errors have shown, by API
-        self.counts_cap = False  # a refusal has shown that the whole output cap must fit
-        # Counts are filed under this, so it changes when another tokenizer may be behind the name.
-        self.tokenizer_id = secrets.randbits(64)
-
-    @property
-    def id(self) -> str | None:
-        return self.target.id if self.target else None
-
-    @property
-    def timed_out(self) -> bool:
-        return bool(self.failure and self.failure.timed_out)
-
-    def forget_counts(self) -> None:
-        self.tokenizer_id = secrets.randbits(64)
-
-    def may_have_restarted(self) -> None:
-        self.schedule.arm()
-        self.refused_media.clear()
 
 
 class Observer(Protocol):
@@ -114,6 +69,16 @@ class Catalog:
             model = self._models[name] = Model(name, self._rules)
         return model
 
+    async def load_options(self, prompt: Prompt, credentials: Credentials) -> Json:
+        """Those of a request's options that change how its model is loaded."""
+        if not self.is_identified:
+            with contextlib.suppress(CallFailed):  # the look-up then fails in the same way
+                await self.identify(self.caller(credentials))
+        return self.backend.load_options(prompt)
+
+    def server_of(self, model: Model) -> Server:
+        return model.behind or model.server or self.backend.server_of(Target())
+
     def pool_of(self, model: Model) -> Pool[Any]:
         if model.id not in self.pools:
             ruling = None if self._rules.pool == "auto" else self._rules.pool == "shared"
@@ -122,11 +87,12 @@ class Catalog:
 
     def known(self) -> list[Model]:
         """The models that the backend has, as opposed to names that clients made up."""
-        return [model for model in self._all() if model.id or model.limits.ceiling]
+        latest = (model.latest for model in self._all())
+        return [model for model in latest if model.id or model.limits.ceiling]
 
     def lost_backend(self) -> None:
         """Whatever answers next may be another server, with other models."""
-        for model in self._all():
+        for model in (each for base in self._all() for each in (base, *base.variants.values())):
             model.may_have_restarted()
             model.counts_cap = False
             model.forget_counts()
@@ -151,7 +117,7 @@ class Catalog:
         with contextlib.suppress(CallFailed):  # each look-up then fails in the same way
             await self._identify(listing, ask, None)
         ask = replace(ask, surveying=True)
-        models = {entry.id: self.model(entry.id) for entry in listing.entries(Listed)}
+        models = {entry["id"]: self.model(entry["id"]) for entry in listing.entries}
         look_ups = [self.look_up(model, ask, listing=listing) for model in models.values()]
         if look_ups:
             await asyncio.wait(look_ups, timeout=wait)
@@ -187,7 +153,9 @@ class Catalog:
             if has_counted and model.target and model.id and self.backend.loads_when_asked:
                 model.target = replace(model.target, running=True)  # the count has loaded it
             else:
-                model.target = await self._find(model, ask, listing or await Listing.fetch(ask))
+                listing = listing or await Listing.fetch(ask)
+                model.target = await self._find(model, ask, listing, woken)
+            model.server = self.backend.server_of(model.target)
             await self._read_limits(model, model.target, ask)
         except CallFailed as failure:
             # A copy has no traceback, whose frames hold the request's credentials.
@@ -205,10 +173,13 @@ class Catalog:
         self._observer.looked_up(model)
         self.announce(model)
 
-    async def _find(self, model: Model, ask: Caller, listing: Listing) -> Target:
+    async def _find(self, model: Model, ask: Caller, listing: Listing, woken: bool) -> Target:
         """Place the model in the list, and take the figures that the list has for it."""
         await self._identify(listing, ask, model)
-        old, target = model.target, await self.backend.find(model.name, listing, ask)
+        old, target = (
+            model.target,
+            await self.backend.find_with(model.options, model.name, listing, ask),
+        )
         if (
             old
             and old.id
@@ -223,53 +194,92 @@ class Catalog:
             if ask.surveying:
                 model.schedule.arm()  # its next request loads it anew
         model.limits.saw_configured(target.configured, time.monotonic())
-        if target.window:
+        if target.window and (woken or not target.may_be_anothers):
+            model.own_window = target.window
+        is_own = target.window == model.own_window
+        if target.window and (is_own or not (model.own_window or model.options)):
             model.limits.saw_window(target.window, Source.MODEL_LIST, time.monotonic())
+        if target.window and not is_own:
+            model.limits.saw_stopped()
+            model.schedule.arm()  # its next request loads it anew, and so tells
         return target
 
     async def _read_limits(self, model: Model, target: Target, ask: Caller) -> None:
         """Each figure counts as it arrives, so that a slow or failing route holds up no other."""
-        limits = model.limits
+        limits, is_armed = model.limits, model.schedule.is_armed
+        may_ask = target.running and not (ask.surveying and self.backend.loads_when_asked)
 
         async def read_guard() -> None:
             limits.saw_fit(await self.backend.read_guard(target, ask), time.monotonic())
 
-        async def read_window() -> None:
-            window = await self.backend.read_window(target, ask)
+        async def read_window(server: Server, ask: Caller) -> None:
+            window = await server.backend.read_window(server.target, ask)
+            if server.root and not window:
+                window = (await self._behind(server, ask)).target.window
             if window or (limits.window and limits.window.source is not Source.REFUSAL):
                 limits.saw_window(window, Source.PROPS, time.monotonic())
 
-        async def read_slots() -> None:
-            self.pool_of(model).saw_slots(await self.backend.read_slots(target, ask))
+        async def read_slots(server: Server, ask: Caller) -> None:
+            self.pool_of(model).saw_slots(await server.backend.read_slots(server.target, ask))
 
-        async def read_vision() -> None:
-            with contextlib.suppress(CallFailed):  # no request needs the answer
-                model.vision = await self.backend.read_vision(target, ask)
+        async def read_traits(server: Server, ask: Caller) -> None:
+            with contextlib.suppress(CallFailed):  # a request can do without them
+                model.traits = await server.backend.read_traits(server.target, ask)
 
-        questions = [read_guard()]
-        would_keep_loaded = ask.surveying and self.backend.loads_when_asked
-        if target.running and not (target.window or would_keep_loaded):
-            questions.append(read_window())
-        if target.running and model.schedule.is_armed and not ask.surveying:
-            questions.append(read_slots())
-        if target.id and target.running and model.schedule.is_armed and not would_keep_loaded:
-            questions.append(read_vision())
-        for failure in await asyncio.gather(*questions, return_exceptions=True):
-            if failure:
-                raise failure
+        async def ask_server() -> None:
+            server = self.server_of(model)
+            direct = ask.under(server.root)
+            if server.root and (is_armed or not model.behind):
+                command = await self.backend.command_line(target, ask)
+                found = await self._behind(server, direct)
+                server = model.behind = replace(
+                    found, target=replace(found.target, command=command)
+                )
+            questions = [read_window] if not target.window else []
+            questions += [read_slots] if is_armed and not ask.surveying else []
+            questions += [read_traits] if is_armed and target.id else []
+            await _all_of(question(server, direct) for question in questions)
+
+        await _all_of([read_guard(), ask_server()] if may_ask else [read_guard()])
+
+    async def _behind(self, assumed: Server, ask: Caller) -> Server:
+        """The server that a front end has started for a model, by that server's own list."""
+        listing = await Listing.fetch(ask)
+        if not listing.entries:
+            return replace(assumed, overflow=assumed.backend.overflow)
+        kinds = (kind for kind in self._kinds if not kind.loads_on_demand)
+        backend = (await _first_to_recognise(kinds, listing, ask))()
+        target = await backend.find(listing.entries[0]["id"], listing, ask)
+        return Server(backend, target, backend.overflow, assumed.root)
 
     async def _identify(self, listing: Listing, ask: Caller, asking: Model | None) -> None:
         """Another kind of server at the same address makes every other model's figures void."""
-        for kind in self._kinds:
-            if await kind.recognises(listing, ask):
-                break
+        kind = await _first_to_recognise(self._kinds, listing, ask)
         if type(self.backend) is not kind:
             self.backend = kind()
             if self.is_identified:
                 self.only = None
                 self._models.clear()
+                if asking:
+                    asking.behind = None
                 self._models.update({asking.name: asking} if asking else {})
         self.is_identified = True
 
     def _all(self) -> list[Model]:
         return [self.only] if self.only else list(self._models.values())
+
+
+async def _first_to_recognise(
+    kinds: Iterable[type[Backend]], listing: Listing, ask: Caller
+) -> type[Backend]:
+    for kind in kinds:
+        if await kind.recognises(listing, ask):
+            break
+    return kind
+
+
+async def _all_of(questions: Iterable[Awaitable[None]]) -> None:
+    """Each one runs to its end, and then the first failure is raised."""
+    for failure in await asyncio.gather(*questions, return_exceptions=True):
+        if failure:
+            raise failure

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from cachetools import LRUCache
 
-from skein_proxy.backends.catalog import Catalog, Model, Observer, Rules
+from skein_proxy.backends.catalog import Catalog, Observer
 from skein_proxy.backends.client import BackendClient
+from skein_proxy.backends.model import Model, Rules
 
 _MOST_PREFIXES = 16  # they come from clients
 

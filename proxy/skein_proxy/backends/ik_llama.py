@@ -1,37 +1,42 @@
 """ik_llama.cpp: a fork that lists itself as llama.cpp, but cuts a long prompt silently."""
 
+from skein_proxy.backends import llama_cpp
 from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
-from skein_proxy.backends.llama_server import OWNER
-from skein_proxy.backends.other import Entry, Other
-from skein_proxy.backends.protocol import ErrorReply, Overflow, Refusal, Setback, Target
-from skein_proxy.window.pool import Slots
+from skein_proxy.backends.overflow import CUTS
+from skein_proxy.backends.protocol import Backend, ErrorReply, Refusal, Setback, Target, Tokenizer
+from skein_proxy.backends.reports import limit_at
 
 # With --no-context-shift it refuses, as a 500 of no particular type.
 _OVERFLOW_WORDS = "exceeds the available context size"
 
 
-class IkLlama(Other):
+class IkLlama(Backend):
     name = "ik_llama.cpp"
     how_to_enlarge = "Start the server with a larger --ctx-size"
     counting = "with the server's own tokenizer and chat template"
-    overflow = Overflow.CUTS
+    overflow = CUTS
     has_one_model = True
-    guard = None
+    read_usage = staticmethod(llama_cpp.read_timings)
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
-        marked = (entry.max_model_len and not entry.window for entry in listing.entries(Entry))
-        return listing.owner == OWNER and any(marked)
+        return listing.owner == llama_cpp.OWNER and any(
+            limit_at(entry, "max_model_len") and not llama_cpp.listed_window(entry)
+            for entry in listing.entries
+        )
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        """Its `max_model_len` is for all slots together. One slot's window is in /props."""
-        return next((Target(entry.id, running=True) for entry in listing.entries(Entry)), Target())
+        return Target(listing.entries[0]["id"], running=True)
 
-    async def read_slots(self, target: Target, ask: Caller) -> Slots | None:
-        """Each has memory of its own."""
-        return None
+    async def read_window(self, target: Target, ask: Caller) -> int | None:
+        """The `max_model_len` in its list is for all slots together."""
+        return await llama_cpp.read_window(ask)
 
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
-        in_words = _OVERFLOW_WORDS in str(reply.error.get("message"))
-        return super().read_setback(reply) or (Refusal("server", None, None) if in_words else None)
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer:
+        return llama_cpp.LlamaTokenizer(ask, target.id or name)
+
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
+        in_words = Refusal() if _OVERFLOW_WORDS in reply.words else None
+        return llama_cpp.read_setback(reply) or in_words

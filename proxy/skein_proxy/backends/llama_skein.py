@@ -6,40 +6,25 @@ import re
 from dataclasses import replace
 from urllib.parse import quote
 
-from pydantic import OnErrorOmit
-
 from skein_proxy.apis.base import Json, positive_int
-from skein_proxy.backends.caller import Answer, Caller, CallFailed, Limit
-from skein_proxy.backends.listing import Listed, Listing
-from skein_proxy.backends.llama_swap import LlamaSwap, fits_in_path
-from skein_proxy.backends.protocol import CannotLoad, ErrorReply, Refusal, Setback, Target
+from skein_proxy.backends.caller import Caller, CallFailed
+from skein_proxy.backends.listing import Listing
+from skein_proxy.backends.llama_swap import FrontEnd, fits_in_path
+from skein_proxy.backends.protocol import CannotLoad, Dropped, ErrorReply, Refusal, Setback, Target
+from skein_proxy.backends.reports import at, entries_at, limit_at
 from skein_proxy.window.guard import Guard
 
 CEILING_HEADER = "X-Skein-Max-Safe-Ctx"  # the proxy advertises its own ceiling under this name
 GUARD = Guard("llama-skein", ("chat", "messages"), bytes_per_token=3, bytes_per_message=8)
 GUARD_CODE = "prompt_over_max_safe_ctx"
+DROPPED_CODE = "backend_exited"
 CANNOT_LOAD_TYPE = "context_too_large"
 
 _RELOAD_SECONDS = 60
 _POLL_SECONDS = 0.25
 
 
-class Entry(Listed):
-    context_length: Limit = None  # only an echo of the command line
-    state: object = None
-    default: object = None
-
-
-class Fit(Answer):
-    model: str = ""
-    max_safe_ctx: Limit = None
-
-
-class FitList(Answer):
-    models: list[OnErrorOmit[Fit]]
-
-
-class LlamaSkein(LlamaSwap):
+class LlamaSkein(FrontEnd):
     name = "llama-skein"
     guard = GUARD
 
@@ -47,32 +32,33 @@ class LlamaSkein(LlamaSwap):
         self._shrinking = asyncio.Lock()  # it stops every model, so concurrent requests share one
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        entries = {entry.id: entry for entry in listing.entries(Entry) if fits_in_path(entry.id)}
         if not name:
-            name = next((entry.id for entry in entries.values() if entry.default is True), "")
-        elif name not in entries and fits_in_path(name):
+            name = next((each["id"] for each in listing.entries if each.get("default") is True), "")
+        elif not listing.find(name) and fits_in_path(name):
             # Aliases are not listed, but the fit report gives the real id.
-            fit = await ask.get(_fit_path(name), Fit)
-            name = fit.model if fit else name
-        if name not in entries:
+            name = str(at(await ask.get(_fit_path(name)), "model") or name)
+        entry = listing.find(name)
+        if not (entry and fits_in_path(name)):
             return Target()
-        entry = entries[name]
-        return Target(entry.id, entry.state == "ready", configured=entry.context_length)
+        size = limit_at(entry, "context_length")  # only an echo of the command line
+        return Target(name, entry.get("state") == "ready", configured=size)
 
     async def read_guard(self, target: Target, ask: Caller) -> int | None:
         if not target.id:
             return None
-        report = await ask.get("/api/fit", FitList) if ask.surveying else None
-        fits = [fit for fit in report.models if fit.model == target.id] if report else []
-        fit = fits[0] if fits else await ask.get(_fit_path(target.id), Fit)
-        return fit.max_safe_ctx if fit else None
+        report = await ask.get("/api/fit") if ask.surveying else None
+        fits = [fit for fit in entries_at(report, "models", "model") if fit["model"] == target.id]
+        return limit_at(fits[0] if fits else await ask.get(_fit_path(target.id)), "max_safe_ctx")
 
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
         error = reply.error
+        if error.get("code") == DROPPED_CODE:
+            return Dropped()
         if error.get("type") == CANNOT_LOAD_TYPE:
             sizes = error.get("max_ctx"), error.get("requested_ctx")
             return CannotLoad(*map(positive_int, sizes))
-        refusal = super().read_setback(reply)
+        refusal = FrontEnd.read_setback(reply)
         if not isinstance(refusal, Refusal):
             return refusal
         if error.get("code") == GUARD_CODE:

@@ -1,42 +1,21 @@
-"""llama-swap: a front end that starts a llama-server for whichever model is asked for."""
+"""llama-swap: a front end that starts a server for whichever model is asked for."""
 
 import re
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
-from pydantic import AliasPath, Field, OnErrorOmit
-
 from skein_proxy.apis.base import Json
-from skein_proxy.backends import vllm
-from skein_proxy.backends.caller import Answer, Caller, Limit
-from skein_proxy.backends.listing import MODELS, Listed, Listing
-from skein_proxy.backends.llama_server import LlamaServer, LlamaTokenizer
-from skein_proxy.backends.protocol import ErrorReply, Setback, Target, Tokenizer
+from skein_proxy.backends import llama_cpp, vllm
+from skein_proxy.backends.caller import Caller
+from skein_proxy.backends.listing import MODELS, Listing
+from skein_proxy.backends.llama_server import LlamaServer
+from skein_proxy.backends.overflow import UNSEEN
+from skein_proxy.backends.protocol import LOAD_SECONDS, Backend, ErrorReply, Server, Setback, Target
+from skein_proxy.backends.reports import entries_at, limit_at
 
 # A model's own routes are under this. It loads the model, and restarts its time to live.
 _UPSTREAM = "/upstream/"
 _PATH_SAFE = re.compile(r"[^\x00-\x1f\x7f\\]{1,256}")
-
-
-class Entry(Listed):
-    # Unlike a server's own, this is whatever was typed into the config.
-    configured: Limit = Field(None, validation_alias=AliasPath("meta", "n_ctx"))
-    aliases: list[str] | None = Field(
-        None, validation_alias=AliasPath("meta", "llamaswap", "aliases")
-    )
-
-
-class _Process(Answer):
-    model: str
-    state: str
-    cmd: str = ""
-
-
-class Running(Answer):
-    running: list[OnErrorOmit[_Process]]
-
-    def has(self, model: str) -> bool:
-        return any(each.model == model and each.state == "ready" for each in self.running)
 
 
 def fits_in_path(model: str) -> bool:
@@ -44,10 +23,13 @@ def fits_in_path(model: str) -> bool:
     return bool(_PATH_SAFE.fullmatch(model)) and not {"", ".", ".."} & set(model.split("/"))
 
 
-class LlamaSwap(LlamaServer):
-    name = "llama-swap"
-    has_one_model = False
-    loads_when_asked = True
+class FrontEnd(Backend):
+    """What llama-swap and its fork have in common."""
+
+    how_to_enlarge = "Give the model a larger context size in the front end's config"
+    counting = "as the server behind it counts them"
+    refusal_type = llama_cpp.OVERFLOW_TYPE
+    loads_on_demand = loads_when_asked = True
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
@@ -58,37 +40,36 @@ class LlamaSwap(LlamaServer):
         before, _, model = prefix.partition(_UPSTREAM)
         return (before, unquote(model)) if model else None
 
-    async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        entry = listing.find(name, Entry)
-        if not (entry and fits_in_path(entry.id)):
-            return Target()
-        running = await ask.get("/running", Running)
-        return Target(
-            entry.id, bool(running and running.has(entry.id)), configured=entry.configured
-        )
+    def server_of(self, target: Target) -> Server:
+        """Most often it is llama-server."""
+        if target.id is None:
+            return super().server_of(target)
+        return Server(LlamaServer(), target, self.overflow, _UPSTREAM + quote(target.id, safe="/:"))
 
     async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
-        running = await ask.get("/running", Running) or Running(running=[])
-        return next((each.cmd.split() for each in running.running if each.model == target.id), [])
+        return str((await _process_of(target.id, ask)).get("cmd", "")).split()
 
-    async def read_window(self, target: Target, ask: Caller) -> int | None:
-        """The model may run in vLLM, which has its window in its own list."""
-        window = await super().read_window(target, ask)
-        listing = None if window else await ask.get(_root_of(target) + MODELS, Listing)
-        entries = listing.entries(vllm.Entry) if listing and listing.owner == vllm.OWNER else []
-        return entries[0].max_model_len if entries else window
+    async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
+        if target.id:
+            await ask.anew(LOAD_SECONDS).call("GET", self.server_of(target).root + MODELS)
 
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
-        return super().read_setback(reply) or vllm.read_refusal(reply)
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
+        """A cold model can refuse before its server has been identified."""
+        return llama_cpp.read_setback(reply) or vllm.read_refusal(reply)
 
-    async def is_awake(self, target: Target, ask: Caller) -> bool:
-        return target.running
 
-    def props_path(self, target: Target) -> str:
-        return f"{_root_of(target)}/props"
+class LlamaSwap(FrontEnd):
+    name = "llama-swap"
+    overflow = UNSEEN  # it can run any server
 
-    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
-        return LlamaTokenizer(ask, target.id, _root_of(target)) if target.id else None
+    async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
+        entry = listing.find(name, "meta", "llamaswap", "aliases")
+        if not (entry and fits_in_path(entry["id"])):
+            return Target()
+        is_running = (await _process_of(entry["id"], ask)).get("state") == "ready"
+        # Unlike a server's own, this size is whatever was typed into the config.
+        return Target(entry["id"], is_running, configured=limit_at(entry, "meta", "n_ctx"))
 
     @staticmethod
     def is_loading_text(event: Json) -> bool:
@@ -99,5 +80,6 @@ class LlamaSwap(LlamaServer):
         return False
 
 
-def _root_of(target: Target) -> str:
-    return _UPSTREAM + quote(target.id or "", safe="/:")
+async def _process_of(model: str | None, ask: Caller) -> Json:
+    running = entries_at(await ask.get("/running"), "running", named_by="model")
+    return next((each for each in running if each["model"] == model), {})

@@ -1,25 +1,30 @@
 """LM Studio. By default it cuts the middle out of a long prompt, and no route of it counts."""
 
 import re
+from typing import NamedTuple
 
-from pydantic import AliasPath, Field, OnErrorOmit
-
-from skein_proxy.backends.caller import Answer, Caller, Limit
+from skein_proxy.backends import llama_cpp
+from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
+from skein_proxy.backends.overflow import CUTS
 from skein_proxy.backends.protocol import (
     LOAD_SECONDS,
     Backend,
     ErrorReply,
-    Overflow,
+    PoolFull,
     Refusal,
     Setback,
     Target,
+    Traits,
 )
+from skein_proxy.backends.reports import entries_at, flag_at, limit_at
+from skein_proxy.window.pool import Slots
 
 OWNER = "organization_owner"  # too common a placeholder to go by alone
 MODELS = "/api/v1/models"
 OLDER_MODELS = "/api/v0/models"  # before 0.4
 
+_DEFAULT_PREDICTIONS = 4  # at once, from 0.4 on
 # It refuses when the part that it would keep is too large by itself. Its errors have no type.
 _OVERFLOW_WORDS = re.compile(
     "Trying to keep the first|Cannot truncate prompt|greater than the context length"
@@ -27,79 +32,45 @@ _OVERFLOW_WORDS = re.compile(
 )
 
 
-class Instance(Answer):
+class _Instance(NamedTuple):
+    """One loaded copy of a model. A `max_context_length` is the training length."""
+
     id: str
-    window: Limit = Field(None, validation_alias=AliasPath("config", "context_length"))
-
-
-class Entry(Answer):
-    """Its `max_context_length` is the training length, and so is not read."""
-
-    key: str
-    type: str = "llm"
-    loaded_instances: list[Instance]
-    vision: bool | None = Field(None, validation_alias=AliasPath("capabilities", "vision"))
-
-    def answers_to(self, name: str | None) -> bool:
-        return name in (self.key, *(instance.id for instance in self.loaded_instances))
-
-
-class Models(Answer):
-    models: list[OnErrorOmit[Entry]] = Field(min_length=1)
-
-
-class OlderEntry(Answer):
-    id: str
-    type: str = "llm"
-    state: str
-    loaded_context_length: Limit = None
-
-    def as_entry(self) -> Entry:
-        instance = {"id": self.id, "config": {"context_length": self.loaded_context_length}}
-        loaded = [Instance.model_validate(instance)] if self.state == "loaded" else []
-        fields = {"key": self.id, "type": self.type, "loaded_instances": loaded}
-        return Entry.model_validate(fields | {"capabilities": {"vision": self.type == "vlm"}})
-
-
-class OlderModels(Answer):
-    data: list[OlderEntry] = Field(min_length=1)
+    model: str
+    window: int | None
+    predictions: int
+    vision: bool | None
 
 
 class LmStudio(Backend):
     name = "LM Studio"
     how_to_enlarge = "Load the model in LM Studio with a larger context length"
-    overflow = Overflow.CUTS
+    overflow = CUTS
     loads_on_demand = True
     stores_replies = True
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
-        if not await listing.is_served(ask):
+        if not listing.is_served:
             return False
-        if await ask.has(MODELS, Models, if_failing=listing.owner == OWNER):
+        newer = await ask.probe(MODELS)
+        if entries_at(newer, "models", "key") or (newer is None and listing.owner == OWNER):
             return True
-        return await ask.has(OLDER_MODELS, OlderModels)
+        return bool(entries_at(await ask.probe(OLDER_MODELS), "data", named_by="state"))
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        """A name is an instance's or a model's. Any loaded model may answer to some other name."""
-        entries = await _entries(ask)
-        loaded = [
-            instance
-            for entry in entries
-            if not entry.type.startswith("embedding")
-            for instance in entry.loaded_instances
-        ]
-        instances = [instance for instance in loaded if instance.id == name]
-        models = [entry.loaded_instances for entry in entries if entry.key == name]
-        if not instances:
-            instances = models[0] if models else loaded
+        is_listed, instances = await _answering_to(name, ask)
         window = min(filter(None, (instance.window for instance in instances)), default=None)
-        is_listed = models or any(instance.id == name for instance in instances)
         return Target(name if is_listed else None, bool(instances), window)
 
-    async def read_vision(self, target: Target, ask: Caller) -> bool | None:
-        entries = await _entries(ask)
-        return next((entry.vision for entry in entries if entry.answers_to(target.id)), None)
+    async def read_slots(self, target: Target, ask: Caller) -> Slots | None:
+        """The predictions that it runs at once share one pool."""
+        _, instances = await _answering_to(target.id or "", ask)
+        return next((Slots(each.predictions, each.predictions > 1) for each in instances), None)
+
+    async def read_traits(self, target: Target, ask: Caller) -> Traits:
+        _, instances = await _answering_to(target.id or "", ask)
+        return Traits(next((each.vision for each in instances), None))
 
     async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
         """By a one-token chat. Its load route would skip the user's rules for unloading models."""
@@ -107,14 +78,46 @@ class LmStudio(Backend):
             body = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
             await ask.anew(LOAD_SECONDS).call("POST", "/v1/chat/completions", body)
 
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
-        words = str(reply.error.get("message") or reply.error.get("error"))
-        return Refusal("server", None, None) if _OVERFLOW_WORDS.search(words) else None
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
+        if llama_cpp.POOL_FULL in reply.words:
+            return PoolFull()
+        return Refusal() if _OVERFLOW_WORDS.search(reply.words) else None
 
 
-async def _entries(ask: Caller) -> list[Entry]:
-    report = await ask.get(MODELS, Models)
-    if report:
-        return report.models
-    older = await ask.get(OLDER_MODELS, OlderModels)
-    return [entry.as_entry() for entry in older.data] if older else []
+async def _answering_to(name: str, ask: Caller) -> tuple[bool, list[_Instance]]:
+    """Whether an instance or a model has this name, and the instances that may answer to it."""
+    models, loaded = await _models(ask)
+    named = [each for each in loaded if each.id == name]
+    if named or name in models:
+        return True, named or [each for each in loaded if each.model == name]
+    return False, loaded
+
+
+async def _models(ask: Caller) -> tuple[list[str], list[_Instance]]:
+    """Every model's name, and the instances that can generate."""
+    if newer := entries_at(await ask.get(MODELS), "models", named_by="key"):
+        return [entry["key"] for entry in newer], [
+            _Instance(
+                each["id"],
+                entry["key"],
+                limit_at(each, "config", "context_length"),
+                limit_at(each, "config", "parallel") or _DEFAULT_PREDICTIONS,
+                flag_at(entry, "capabilities", "vision"),
+            )
+            for entry in newer
+            if entry.get("type") != "embedding"
+            for each in entries_at(entry, "loaded_instances", named_by="id")
+        ]
+    older = entries_at(await ask.get(OLDER_MODELS), "data", named_by="id")
+    return [entry["id"] for entry in older], [
+        _Instance(
+            entry["id"],
+            entry["id"],
+            limit_at(entry, "loaded_context_length"),
+            1,
+            entry.get("type") == "vlm",
+        )
+        for entry in older
+        if entry.get("state") == "loaded" and entry.get("type") != "embeddings"
+    ]

@@ -1,33 +1,34 @@
 """A server that no other file recognises, or that has not been identified yet."""
 
-from typing import ClassVar
+import re
 
-from skein_proxy.apis.base import Api
-from skein_proxy.apis.prompt import Prompt
-from skein_proxy.backends import llama_server
-from skein_proxy.backends.caller import Caller, Limit
+from skein_proxy.backends import llama_cpp
+from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
-from skein_proxy.backends.llama_server import LlamaServer
 from skein_proxy.backends.llama_skein import LlamaSkein
-from skein_proxy.backends.protocol import ErrorReply, Overflow, Refusal, Setback, Target
-from skein_proxy.window.guard import Guard
+from skein_proxy.backends.overflow import MAY_CUT, REFUSES
+from skein_proxy.backends.protocol import Backend, ErrorReply, Refusal, Setback, Target, Tokenizer
+from skein_proxy.backends.reports import limit_at
 
 OVERFLOW_CODE = "context_length_exceeded"  # OpenAI's
+LEMONADE = "lemonade"  # unlike other servers', the `context_length` in its list is the window
+REFUSING_OWNERS = (LEMONADE, "sglang", "tabbyAPI")
+
+# SGLang's, which needs the prompt and the whole output cap to fit together.
+_SGLANG_TYPES = ("BadRequest", "BadRequestError")
+_SGLANG_WORDS = re.compile("model's (?:maximum )?context length (?:of|\\()")
 
 
-class Entry(llama_server.Entry):
-    max_model_len: Limit = None
-
-
-class Other(LlamaServer):
+class Other(Backend):
     """It may be llama.cpp or one of its front ends in disguise, so their ways are tried."""
 
     name = "an OpenAI-compatible server"
     how_to_enlarge = "Start the server with a larger context size"
     counting = "with llama.cpp's routes if it has them, or else by a cautious estimate"
-    overflow = Overflow.UNKNOWN
-    has_one_model = False
-    guard: ClassVar[Guard | None] = LlamaSkein.guard
+    overflow = MAY_CUT
+    refusal_has_figures = False
+    guard = LlamaSkein.guard
+    read_usage = staticmethod(llama_cpp.read_timings)
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:
@@ -35,18 +36,25 @@ class Other(LlamaServer):
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         """A server with one model often answers to any name, so that one's window is taken."""
-        entries = listing.entries(Entry)
-        named = [entry for entry in entries if entry.id == name]
-        for entry in named or (entries if len(entries) == 1 else []):
-            window = entry.window or entry.max_model_len
-            return Target(entry.id if named else None, True, window, version=entry.file_size)
-        return Target(running=True)
+        self.overflow = REFUSES if listing.owner in REFUSING_OWNERS else MAY_CUT
+        named = listing.find(name)
+        entry = named or (listing.entries[0] if len(listing.entries) == 1 else {})
+        field = "context_length" if listing.owner == LEMONADE else "max_model_len"
+        window = llama_cpp.listed_window(entry) or limit_at(entry, field)
+        return Target(
+            name if named else None, True, window, version=limit_at(entry, "meta", "size")
+        )
 
-    def hides_mcp_tools(self, api: Api, prompt: Prompt) -> bool:
-        return False
+    async def read_window(self, target: Target, ask: Caller) -> int | None:
+        return await llama_cpp.read_window(ask)
 
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
-        setback = LlamaSkein().read_setback(reply)
-        if setback is None and OVERFLOW_CODE in (reply.error.get("code"), reply.error.get("type")):
-            return Refusal("server", None, None)
-        return setback
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer:
+        return llama_cpp.LlamaTokenizer(ask, target.id or name)
+
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
+        kind = reply.error.get("type")
+        if kind in _SGLANG_TYPES and _SGLANG_WORDS.search(reply.words):
+            return Refusal(counts_cap=True)
+        by_code = Refusal() if OVERFLOW_CODE in (reply.error.get("code"), kind) else None
+        return LlamaSkein.read_setback(reply) or by_code

@@ -6,28 +6,21 @@ overflows. It keeps no limits itself: the catalog asks it, and remembers.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from skein_proxy.apis.base import Api, Json
 from skein_proxy.apis.prompt import Prompt
 from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.caller import Caller
+from skein_proxy.backends.estimate import Estimate
 from skein_proxy.backends.listing import Listing
+from skein_proxy.backends.overflow import REFUSES, Overflow
 from skein_proxy.window.guard import Guard
 from skein_proxy.window.pool import Slots
 
 LOAD_SECONDS = 600  # for a call that loads a model
 AGENT_WINDOW = 16384  # the least in which most agents' first request fits
-
-
-class Overflow(StrEnum):
-    """What a server does with a prompt that is too long, in words for the user."""
-
-    REFUSES = "refuses it, so the proxy trims it and tries again"
-    CUTS = "cuts it silently, so the proxy trims it first"
-    UNKNOWN = "may cut it silently, so the proxy trims it first if a window is reported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +32,16 @@ class Target:
     window: int | None = None
     configured: int | None = None  # a size that somebody typed, which proves nothing
     version: object = None  # changes when other weights are behind the id
+    command: Sequence[str] = ()  # that starts its server, where that is shown
+    options: Json = field(default_factory=dict)  # that a request has the model loaded with
+    # The window may be one that another client asked for, unless our request has just loaded it.
+    may_be_anothers: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    vision: bool | None = None  # whether the model takes images, if the server says
+    preamble_bytes: int = 0  # of text that the server itself may put before a conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,14 +53,19 @@ class ErrorReply:
     headers: Mapping[str, str]
     after_loading: bool = False  # loading text came before it
 
+    @property
+    def words(self) -> str:
+        """Some servers give an error as a plain string."""
+        return str(self.error.get("message") or self.error.get("error"))
+
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
     """An overflow, with the figures that came in fields and headers. None is read from words."""
 
-    form: str  # a label for the metrics
-    window: int | None
-    prompt_tokens: int | None
+    form: str = "server"  # a label for the metrics
+    window: int | None = None
+    prompt_tokens: int | None = None
     max_safe_ctx: int | None = None
     counts_cap: bool = False  # the whole output cap has to fit beside the prompt
 
@@ -86,12 +94,20 @@ class Unsupported:
     media: str
 
 
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """A front end lost its connection to the model, which may well still be running."""
+
+
 # An error after which the request may be sent again.
-Setback = Refusal | CannotLoad | PoolFull | Unsupported
+Setback = Refusal | CannotLoad | PoolFull | Unsupported | Dropped
 
 
 class Tokenizer(Protocol):
     """A model's own tokenizer and chat template. Both methods raise `CallFailed`."""
+
+    @property
+    def is_exact(self) -> bool: ...
 
     async def render(self, chat: Json) -> str:
         """The prompt that the model would read for a chat request."""
@@ -100,13 +116,26 @@ class Tokenizer(Protocol):
         """The tokens in each text. The start of a prompt also gets the model's opening token."""
 
 
+@dataclass(frozen=True, slots=True)
+class Server:
+    """What runs a model: the backend itself, or a server that a front end keeps under `root`."""
+
+    backend: "Backend"
+    target: Target
+    overflow: Overflow
+    root: str = ""
+
+
 class Backend(ABC):
     """One kind of server. Methods that take a `Caller` may raise `CallFailed`."""
 
     name: ClassVar[str]
     how_to_enlarge: ClassVar[str]  # the start of a sentence, for errors
     counting: ClassVar[str] = "by a cautious estimate"  # for `check`
-    overflow: ClassVar[Overflow] = Overflow.REFUSES
+    estimate: ClassVar[Estimate] = Estimate()  # for when its tokenizer cannot be had
+    overflow: Overflow = REFUSES
+    # For a server that takes the whole output cap out of the window: its cap if a request has none.
+    default_cap: ClassVar[int | None] = None
     refusal_type: ClassVar[str] = ""  # what `check` expects of an oversized prompt
     refusal_has_figures: ClassVar[bool] = True
     loads_on_demand: ClassVar[bool] = False  # and has no window until then: see `load`
@@ -137,6 +166,22 @@ class Backend(ABC):
     @abstractmethod
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target: ...
 
+    async def find_with(self, options: Json, name: str, listing: Listing, ask: Caller) -> Target:
+        """As a request with these `load_options` will have it."""
+        return await self.find(name, listing, ask)
+
+    def load_options(self, prompt: Prompt) -> Json:
+        """Those of a request's options that change how its model is loaded, and so its window."""
+        return {}
+
+    def server_of(self, target: Target) -> Server:
+        """Until the server behind a front end has been identified, this is what it is taken for."""
+        return Server(self, target, self.overflow)
+
+    async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
+        """With which a front end started the model's server."""
+        return ()
+
     async def read_window(self, target: Target, ask: Caller) -> int | None:
         """For a running model whose window `find` did not give."""
         return None
@@ -149,9 +194,9 @@ class Backend(ABC):
         """For a running model. With None, its requests are not queued."""
         return None
 
-    async def read_vision(self, target: Target, ask: Caller) -> bool | None:
-        """Whether a running model takes images. None if the server does not say."""
-        return None
+    async def read_traits(self, target: Target, ask: Caller) -> Traits:
+        """For a running model."""
+        return Traits()
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
         """Whether it can count without being loaded or woken."""
@@ -174,27 +219,25 @@ class Backend(ABC):
 
     # How it counts.
 
-    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
-        """It may wake the model. With None, sizes are estimated."""
-        return None
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer:
+        """It may wake the model."""
+        return self.estimate
 
-    def read_usage(self, last: Json) -> Usage:
+    @staticmethod
+    def read_usage(last: Json) -> Usage:
         """The counts in the end of a reply that lacks its API's own usage."""
         return Usage()
 
     # How it overflows.
 
-    @abstractmethod
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
         """None for an error that the client should get as it is."""
+        return None
 
-    def hides_mcp_tools(self, api: Api, prompt: Prompt) -> bool:
-        """Whether it leaves this request's MCP tools out of the prompt, and tells nobody."""
-        return False
-
-    def set_aside(self, window: int, cap: int | None) -> int:
-        """What it takes out of the window for the reply before it looks at the prompt."""
-        return 0
+    def hidden_tools(self, api: Api, prompt: Prompt) -> str | None:
+        """Words for the user, if it leaves some of this request's tools out of the prompt."""
+        return None
 
     @staticmethod
     def is_loading_text(event: Json) -> bool:

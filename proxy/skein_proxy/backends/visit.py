@@ -5,10 +5,21 @@ import contextlib
 import time
 from typing import Any
 
+from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.catalog import Catalog
 from skein_proxy.backends.client import Credentials, identity
-from skein_proxy.backends.protocol import Backend, CannotLoad, Overflow, Refusal, Target, Tokenizer
+from skein_proxy.backends.overflow import FORETOLD, Overflow
+from skein_proxy.backends.protocol import (
+    Backend,
+    CannotLoad,
+    ErrorReply,
+    Refusal,
+    Server,
+    Setback,
+    Target,
+    Tokenizer,
+)
 from skein_proxy.window.limits import Source
 from skein_proxy.window.pool import Pool
 
@@ -18,13 +29,16 @@ _PUT_ASIDE_SECONDS = 60  # it may copy gigabytes
 class Visit:
     """No method raises for a look-up that fails: the model's limits just stay as they were."""
 
-    def __init__(self, catalog: Catalog, name: str, credentials: Credentials) -> None:
+    def __init__(
+        self, catalog: Catalog, name: str, credentials: Credentials, options: Json | None = None
+    ) -> None:
         self.catalog = catalog
-        self.model = catalog.model(name)
+        self.model = catalog.model(name).loaded_with(options or {})
         self.limits = self.model.limits
         self.credentials = credentials
-        self.has_guessed = False  # at a count, in the tokenizer's place
-        self.forgets_counts = False  # when it ends
+        self.is_trial = False  # nothing will be sent, so nothing is owed to later requests
+        self.may_wake = True  # the model, which is otherwise neither loaded nor asked to count
+        self._has_loaded = False
         self._began = time.monotonic()
 
     @property
@@ -44,24 +58,25 @@ class Visit:
         return self.catalog.pool_of(self.model)
 
     @property
-    def cuts_silently(self) -> bool:
-        """Whether the window is known, and the server cannot be trusted to hold a prompt to it."""
-        window, overflow = self.limits.window, self.backend.overflow
-        if window is None or overflow is Overflow.REFUSES:
-            return False
-        return overflow is Overflow.CUTS or window.source is not Source.REFUSAL
+    def server(self) -> Server:
+        return self.catalog.server_of(self.model)
+
+    @property
+    def overflow(self) -> Overflow:
+        return self.server.overflow.at(self.limits.window) if self.may_wake else FORETOLD
 
     def refused_media(self, api: str) -> set[str]:
         """The kinds that the model cannot take. A server that cuts silently drops images so too."""
-        is_blind = self.model.vision is False and self.backend.overflow is Overflow.CUTS
+        is_blind = self.model.traits.vision is False and self.server.overflow.is_silent
         return self.model.refused_media.get(api, set()) | ({"image"} if is_blind else set())
 
-    def set_aside(self, cap: int | None) -> int:
+    def counted_cap(self, cap: int | None) -> int:
         """The tokens that the server takes out of the window for a reply with this cap."""
-        window = self.limits.values[0] or 0
-        if cap and cap < window and self.model.counts_cap:
-            return cap
-        return self.backend.set_aside(window, cap)
+        default = self.server.backend.default_cap
+        return (cap or default or 0) if default or self.model.counts_cap else 0
+
+    def read_setback(self, error: ErrorReply) -> Setback | None:
+        return self.backend.read_setback(error) or self.server.backend.read_setback(error)
 
     async def begin(self) -> None:
         """Look the model up, if that is due. Follow it with `end`."""
@@ -78,8 +93,6 @@ class Visit:
 
     def end(self) -> None:
         self.model.schedule.request_ended(time.monotonic())
-        if self.forgets_counts:
-            self.model.forget_counts()
 
     def look_again(self) -> bool:
         """The model has answered, so it is running. Returns whether that starts a look-up."""
@@ -101,12 +114,36 @@ class Visit:
     async def refresh(self, woken: bool = False) -> None:
         await asyncio.wait([self._look_up(woken)])
 
+    async def wait_for_window(self) -> None:
+        """Where an unknown window would cost the user's task, wait for it, and for the model.
+
+        Raises `CallFailed` if the server is known to cut, and its window could not be read.
+        """
+        model = self.model
+        if not self.catalog.is_identified:
+            was_down = model.failure and not (model.failure.status or model.timed_out)
+            if was_down or (model.look_up and not model.timed_out):
+                await self.refresh()
+        if not self.overflow.needs_window:
+            return
+        if model.look_up or model.target is None or (model.failure and self.overflow.is_silent):
+            await self.refresh()
+        is_running = model.target and model.target.running
+        is_settled = is_running and not model.schedule.due(time.monotonic(), woken=True)
+        failure = model.failure or (None if is_settled else await self._load())
+        # A wrong key or model name fails the request itself too, in the server's own words.
+        is_ours_to_tell = failure and failure.status not in (400, *KEY_REFUSED, 404)
+        if failure and is_ours_to_tell and self.overflow.is_silent and not self.limits.window:
+            raise CallFailed(str(failure), failure.status, failure.timed_out, failure.said)
+
     async def confirm(self, has_counted: bool) -> bool:
         """Whether the backend has vouched for the limits since this request began, asking if not.
 
         `has_counted` says that the model has just counted a prompt, and so is running.
         """
         model, limits = self.model, self.limits
+        if model.target and model.target.may_be_anothers and self.may_wake:
+            await self._load()
         if not (model.timed_out and model.schedule.backing_off(time.monotonic())):
             if model.look_up:
                 await asyncio.wait([model.look_up])
@@ -114,10 +151,13 @@ class Visit:
                 await asyncio.wait([self._look_up(woken=has_counted, has_counted=has_counted)])
         return limits.confirmed_since(self._began)
 
-    def tokenizer(self, seconds: float) -> Tokenizer | None:
+    def tokenizer(self, seconds: float) -> Tokenizer:
         """`seconds` is the time allowed for each of its calls."""
-        ask = self.catalog.caller(self.credentials).anew(seconds)
-        return self.backend.tokenizer(self.model.target or Target(), self.model.name, ask)
+        server = self.server
+        if not self.may_wake:
+            return server.backend.estimate
+        ask = self.catalog.caller(self.credentials).anew(seconds).under(server.root)
+        return server.backend.tokenizer(server.target, self.model.name, ask)
 
     def saw_refusal(self, refusal: Refusal) -> None:
         self.model.counts_cap |= refusal.counts_cap
@@ -133,9 +173,9 @@ class Visit:
 
     async def put_caches_aside(self) -> None:
         """If it fails, the server only has more to read."""
-        ask = self.catalog.caller(self.credentials).anew(_PUT_ASIDE_SECONDS)
+        server, ask = self.server, self.catalog.caller(self.credentials).anew(_PUT_ASIDE_SECONDS)
         with contextlib.suppress(CallFailed):
-            await self.backend.put_caches_aside(self.model.target or Target(), ask)
+            await server.backend.put_caches_aside(server.target, ask.under(server.root))
 
     async def shrink(self, setback: CannotLoad) -> bool:
         """Whether the model is now configured at a size that the backend says will load."""
@@ -145,6 +185,26 @@ class Visit:
         self.model.schedule.arm()
         await self.refresh()
         return True
+
+    async def _load(self) -> CallFailed | None:
+        """Load the model as this request will, and look it up. Returns what went wrong."""
+        model, target = self.model, self.model.target
+        if self._has_loaded or not (target and self.backend.loads_on_demand):
+            return None
+        self._has_loaded = True
+        for linger in (False, True):
+            try:
+                await self.backend.load(
+                    target, model.name, self.catalog.caller(self.credentials), linger
+                )
+            except CallFailed as failure:
+                return failure
+            if model.look_up:  # it began before the model had loaded
+                await asyncio.wait([model.look_up])
+            await self.refresh(woken=True)
+            if model.failure or (model.target and model.target.running):
+                return model.failure
+        return CallFailed("the model is not listed as loaded") if target.id else None
 
     def _look_up(self, woken: bool = False, has_counted: bool = False) -> asyncio.Task[None]:
         ask = self.catalog.caller(self.credentials)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from skein_proxy.apis.base import Json
-from skein_proxy.backends.caller import Caller, CallFailed, Limit
-from skein_proxy.backends.listing import Listed, Listing
+from skein_proxy.backends.caller import Caller, CallFailed
+from skein_proxy.backends.listing import Listing
 from skein_proxy.backends.protocol import (
     Backend,
     ErrorReply,
@@ -17,6 +17,7 @@ from skein_proxy.backends.protocol import (
     Tokenizer,
     Unsupported,
 )
+from skein_proxy.backends.reports import limit_at
 
 OWNER = "vllm"
 OVERFLOW_TYPE = "BadRequestError"
@@ -25,26 +26,22 @@ OVERFLOW_PARAMS = ("input_tokens", "input_text")
 # The messages API has no `param`, and nor have older releases, so there the words decide.
 _OVERFLOW_WORDS = re.compile("maximum context length|context length is only|maximum model length")
 # Older releases refuse unless the prompt and the whole output cap fit together.
-_CAP_WORDS = re.compile(r"[1-9][0-9]* output tokens|in the completion|tokens' is too large")
+_CAP_WORDS = re.compile(
+    r"[1-9][0-9]* output tokens|in the completion|for the completion|tokens' is too large"
+)
 
 # /tokenize takes one text. A control character is a token of its own in every vocabulary, and so
 # keeps many texts apart in one call.
 _SEPARATOR, _STAND_IN = "\x02", "\x03"
 
 
-class Entry(Listed):
-    max_model_len: Limit = None
-    parent: str | None = None  # of a LoRA adapter, which has its parent's window
-    root: object = None
-
-
 def read_refusal(reply: ErrorReply) -> Refusal | None:
-    error, words = reply.error, str(reply.error.get("message"))
+    error, words = reply.error, reply.words
     if error.get("type") != OVERFLOW_TYPE:
         return None
     if error.get("param") not in OVERFLOW_PARAMS and not _OVERFLOW_WORDS.search(words):
         return None
-    return Refusal("server", None, None, counts_cap=bool(_CAP_WORDS.search(words)))
+    return Refusal(counts_cap=bool(_CAP_WORDS.search(words)))
 
 
 class Vllm(Backend):
@@ -60,18 +57,19 @@ class Vllm(Backend):
         return listing.owner == OWNER
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        entries = {entry.id: entry for entry in listing.entries(Entry)}
-        entry = entries.get(name or next(iter(entries), ""))  # with no name, it takes the first
+        entry = listing.find(name) if name else listing.entries[0]
         if entry is None:
             return Target()
-        window = entry.max_model_len or entries.get(entry.parent or "", entry).max_model_len
-        return Target(entry.id, True, window, version=entry.root)
+        parent = listing.find(str(entry.get("parent")))  # a LoRA adapter has its parent's window
+        window = limit_at(entry, "max_model_len") or limit_at(parent, "max_model_len")
+        return Target(entry["id"], True, window, version=str(entry.get("root")))
 
-    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer | None:
+    def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer:
         return VllmTokenizer(ask, target.id or name)
 
-    def read_setback(self, reply: ErrorReply) -> Setback | None:
-        if "is not a multimodal model" in str(reply.error.get("message")):
+    @staticmethod
+    def read_setback(reply: ErrorReply) -> Setback | None:
+        if "is not a multimodal model" in reply.words:
             return Unsupported("image")
         return read_refusal(reply)
 
@@ -85,6 +83,8 @@ class _Text(msgspec.Struct):
 
 
 class VllmTokenizer:
+    is_exact = True
+
     def __init__(self, ask: Caller, model: str) -> None:
         self._ask = ask
         self._model = model

@@ -10,10 +10,11 @@ import msgspec
 
 from skein_proxy import app
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.catalog import Catalog, Model
+from skein_proxy.backends.catalog import Catalog
 from skein_proxy.backends.client import BackendClient, Credentials, Unreachable
 from skein_proxy.backends.listing import MODELS, Listing
-from skein_proxy.backends.protocol import ErrorReply, Overflow, Refusal
+from skein_proxy.backends.model import Model
+from skein_proxy.backends.protocol import ErrorReply, Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.commands import CommandFailed, bearer, discovery, shown, tell
 from skein_proxy.http import headers
@@ -57,7 +58,7 @@ async def run(settings: Settings, name: str | None, api_key: str | None) -> None
     url = services.client.url
     try:
         visit = await _survey(url, services.catalogs.at(), credentials, name)
-        async with app.running(settings, log) as port:
+        async with app.running(settings, log, Activity(log)) as port:
             await _Trial(services.client, visit).run(f"http://127.0.0.1:{port}")
     except (CallFailed, Unreachable) as cause:
         advice = ". Give its key with --api-key" if "answered 40" in str(cause) else ""
@@ -77,7 +78,7 @@ async def _survey(url: str, catalog: Catalog, credentials: Credentials, name: st
     backend = catalog.backend
     _say(f"{url} is {backend.name}.")
     _say(f"  Tokens are counted {backend.counting}.")
-    _say(f"  Given a prompt that is too long, it {backend.overflow}.")
+    _say(f"  Given a prompt that is too long, it {backend.overflow.told}.")
     for model in models:
         _say(f"  {_describe(model)}")
     running = [model.name for model in models if model.target and model.target.running]
@@ -108,7 +109,7 @@ class _Trial:
         text = "7 " * max(window or 0, guard_bytes // 2 + 1)
         if guard_bytes:
             await self._expect_guard(text)
-        refuses = self._visit.backend.overflow is Overflow.REFUSES
+        refuses = not self._visit.server.overflow.is_silent
         if refuses and window and not (guard_bytes and window * 2 + 64 > guard_bytes):
             await self._expect_window("7 " * window, window)
         proxy = BackendClient(proxy_url)
@@ -133,7 +134,7 @@ class _Trial:
         answer = await _with_progress("waiting for the model to load and answer", asking)
         if answer.status != 200:
             raise CommandFailed(f"a short prompt was not answered: {_tell(answer)}")
-        await self._visit.refresh()
+        await self._visit.refresh(woken=True)
         if model.failure:
             raise model.failure
         if limits.ceiling is None or not limits.ceiling.verified:
@@ -160,9 +161,9 @@ class _Trial:
         answer, refusal = await self._refusal(text)
         if refusal.by_guard:
             return  # its cached limit is below the reported one, so the window cannot be reached
-        backend = self._visit.backend
+        backend = self._visit.server.backend
         if not backend.refusal_has_figures:
-            _say(f"  ok  the server refuses: {answer.status} {backend.refusal_type}")
+            _say(f"  ok  the server refuses: {answer.status} {backend.refusal_type}".rstrip())
             return
         if not (refusal.window and refusal.prompt_tokens):
             raise CommandFailed("drift: the refusal lacks the window or the size of the prompt")
@@ -176,7 +177,7 @@ class _Trial:
     async def _refusal(self, text: str) -> tuple[ErrorReply, Refusal]:
         backend = self._visit.backend
         answer = await _with_progress("waiting for the refusal", self._post(self._client, [text]))
-        refusal = backend.read_setback(answer)
+        refusal = self._visit.read_setback(answer)
         if not isinstance(refusal, Refusal):
             raise CommandFailed(
                 f"drift: an oversized prompt should get type {backend.refusal_type!r}, "

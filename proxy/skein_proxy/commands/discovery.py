@@ -56,6 +56,6 @@ async def _kind(settings: Settings, log: FilteringBoundLogger) -> str | None:
     try:
         catalog = services.catalogs.at()
         listing = await catalog.identify(catalog.caller({}))
-        return catalog.backend.name if listing.data else None
+        return catalog.backend.name if listing.entries else None
     finally:
         await services.close()

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import json
 import os
 import shlex
 import shutil
@@ -11,17 +10,19 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from structlog.typing import FilteringBoundLogger
 
 from skein_proxy import app
-from skein_proxy.commands import CommandFailed, discovery, foreground, summary, tell, terminal
+from skein_proxy.commands import CommandFailed, discovery, foreground, tell, terminal
 from skein_proxy.commands.agents import AGENTS
-from skein_proxy.commands.agents.base import KEY_VARIABLE, Json, Launch, Model
+from skein_proxy.commands.agents.base import KEY_VARIABLE, Launch, Model
 from skein_proxy.commands.proxy_client import choose, connected
-from skein_proxy.logs import make_logger
+from skein_proxy.logs import silent_logger
 from skein_proxy.settings import Settings
+from skein_proxy.status.activity import Activity
+from skein_proxy.status.tally import Tally
 
 _HOST = "127.0.0.1"
 _PORTS = (8091, 8092, 8093, 0)  # the first that is free, so that a bookmark of the page holds
@@ -48,25 +49,22 @@ async def run(settings: Settings, order: Order) -> int:
             f"{description.program} is not on PATH. Install it with: {description.install}"
         )
 
-    # The log is read back for the summary. Once the agent has gone, no reply is worth waiting for.
-    own = {"host": _HOST, "log_level": "info", "log_format": "json", "shutdown_seconds": 0}
+    # Once the agent has gone, no reply is worth waiting for.
+    own = {"host": _HOST, "shutdown_seconds": 0}
     settings = settings.model_copy(update=own)
     ports = (
         [settings.port] if order.has_port else [p for p in _PORTS if p != settings.port or not p]
     )
-    with (
-        tempfile.TemporaryFile("w+", encoding="utf-8") as log_file,
-        tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder,
-    ):
-        with contextlib.redirect_stderr(log_file):
-            log = make_logger(settings)
+    log = silent_logger()
+    activity = Activity(log)
+    with tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder:
         settings = await discovery.with_backend(settings, log, tell)
-        async with _proxy(settings, log, ports) as url:
+        async with _proxy(settings, log, activity, ports) as url:
             model = await _ready_model(url, order.model, order.key)
             agent = description(url, model, order.key, order.arguments)
             launch = agent.launch(Path(folder))
-            before = _events(log_file)
-            warnings = [*agent.warnings(for_run=True), *launch.warnings, *summary.warnings(before)]
+            warnings = [*agent.warnings(for_run=True), *launch.warnings, *activity.tally.warnings]
+            activity.tally = tally = Tally()  # of what the agent asks
             tell(f"{model.name} at {settings.backend} {_window_text(model)}.")
             tell(f"see what the model sees at {url}/_proxy/ while {agent.name} runs.")
             for warning in warnings:
@@ -74,10 +72,9 @@ async def run(settings: Settings, order: Order) -> int:
             await terminal.let_read(warnings, agent.name)
             began = time.time()
             code = await _run_agent([program, *launch.arguments, *order.arguments], launch)
-        events = _events(log_file)[len(before) :]
 
-    lines = [summary.trims(events), *summary.warnings(events, already_told=warnings)]
-    if summary.requests(events) and (resuming := agent.resuming(began)):
+    lines = [_trims(tally), *(each for each in tally.warnings if each not in warnings)]
+    if tally.requests and (resuming := agent.resuming(began)):
         lines.append(_how_to_resume(order, settings.backend, model.name, resuming))
     with contextlib.suppress(OSError):  # the terminal may have been closed
         for line in lines:
@@ -87,12 +84,12 @@ async def run(settings: Settings, order: Order) -> int:
 
 @contextlib.asynccontextmanager
 async def _proxy(
-    settings: Settings, log: FilteringBoundLogger, ports: Sequence[int]
+    settings: Settings, log: FilteringBoundLogger, activity: Activity, ports: Sequence[int]
 ) -> AsyncIterator[str]:
     """Serve on the first of these ports that is free, and yield the address."""
     async with contextlib.AsyncExitStack() as stack:
         for wanted in ports:
-            running = app.running(settings.model_copy(update={"port": wanted}), log)
+            running = app.running(settings.model_copy(update={"port": wanted}), log, activity)
             try:
                 port = await stack.enter_async_context(running)
                 break
@@ -132,10 +129,13 @@ def _no_web_proxy() -> dict[str, str]:
     return {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
-def _events(log_file: IO[str]) -> list[Json]:
-    """The log so far. Reading leaves the file at its end, where the next line belongs."""
-    log_file.seek(0)
-    return [json.loads(line) for line in log_file.readlines()]
+def _trims(tally: Tally) -> str:
+    if tally.largest is None:
+        return "nothing was trimmed."
+    return (
+        f"trimmed {tally.trims} of {tally.requests} requests. The largest went from "
+        f"{tally.largest.before:,} to {tally.largest.after:,} tokens."
+    )
 
 
 def _window_text(model: Model) -> str:

@@ -7,18 +7,13 @@ from skein_proxy.apis.prompt import fixed_share
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.request import Attempt
 
-MCP_TOOLS_HIDDEN = (
-    "llama-server leaves out MCP tools in the form in which Codex sends them, so the model cannot "
-    "see or call them. Use another agent for work that needs them"
-)
-
 _CROWDED = 2 / 3  # of the ceiling
 
 
 def advice(visit: Visit, api: Api, answered: Attempt, tokens: int | None) -> Iterator[str]:
     """`tokens` is the backend's count of the attempt, and is shared among its parts by bytes."""
-    if visit.backend.hides_mcp_tools(api, answered.prompt):
-        yield MCP_TOOLS_HIDDEN
+    if hidden := visit.server.backend.hidden_tools(api, answered.prompt):
+        yield hidden
         return  # their bytes take no tokens
     ceiling = visit.limits.ceiling
     if not (ceiling and ceiling.verified and tokens):

@@ -6,12 +6,13 @@ reply runs on past the window's end. A reply whose usage is as expected costs no
 
 from msgspec.structs import replace
 
-from skein_proxy.apis.base import Unreadable
+from skein_proxy.apis.base import Unreadable, texts_in
+from skein_proxy.apis.document import Document
 from skein_proxy.apis.usage import Usage
+from skein_proxy.backends.estimate import at_least
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.request import Attempt, Request
-from skein_proxy.fit.silent import fewest_tokens
 from skein_proxy.trim.report import Report
 
 _NOISE = 16  # tokens by which two counts of one prompt may differ
@@ -23,7 +24,7 @@ async def audit(
     fitter: Fitter, visit: Visit, attempt: Attempt, used: Usage, report: Report | None
 ) -> Report | None:
     """The attempt's report, with any cut by the server added to it."""
-    sizes = await _sent_and_kept(fitter, visit, attempt, used) if visit.cuts_silently else None
+    sizes = await _sent_and_kept(fitter, visit, attempt, used) if visit.overflow.is_silent else None
     if sizes is None:
         return report
     sent, kept = sizes
@@ -38,12 +39,15 @@ async def _sent_and_kept(
         return None
     total = read + (used.reply or 1)
     try:
-        too_few = await _is_too_few(read, Request(fitter.request.api, attempt, None))
-        # The count that this is held against is the server's own, or as good.
-        has_fallen = not (attempt.trim or visit.has_guessed) and read + _NOISE < fitter.bounds.least
+        too_few = await _is_too_few(read, fitter.request, attempt)
+        has_fallen = (
+            not attempt.trim
+            and fitter.is_remembered(attempt)
+            and read + _NOISE < fitter.bounds.least
+        )
         if not (too_few or has_fallen or total > window):
             return None
-        await visit.refresh()
+        await visit.refresh(woken=True)
         sent = attempt.report.after if attempt.report else await fitter.count_original()
     except Unreadable:
         return (read + 1, read) if read >= window else None
@@ -55,7 +59,14 @@ async def _sent_and_kept(
     return (read, max(read - (total - window), 0)) if total > window else None
 
 
-async def _is_too_few(read: int, sent: Request) -> bool:
-    if len(sent.original.body) < max(read, _SMALLEST_CUT) * _SPARSE:
-        return False
-    return await fewest_tokens(sent) > max(read, _SMALLEST_CUT)
+async def _is_too_few(read: int, request: Request, sent: Attempt) -> bool:
+    """Whether any server must read more than that, leaving out all that a template may hide."""
+
+    def fewest_tokens() -> int:
+        document = Document(request.api, sent.body, sent.prompt, None)
+        messages = document.as_chat(document.messages)["messages"]
+        shown = (message for message in messages if message.get("role") != "assistant")
+        return sum(at_least(text) for message in shown for text in texts_in(message))
+
+    least = max(read, _SMALLEST_CUT)
+    return len(sent.body) >= least * _SPARSE and await request.compute(fewest_tokens) > least

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from skein_proxy.apis.base import Unreadable
 from skein_proxy.apis.document import Document
 from skein_proxy.apis.prompt import peek
-from skein_proxy.backends.caller import CallFailed
 from skein_proxy.fit.counter import Counter
-from skein_proxy.fit.judge import Bounds, Count, Outline
+from skein_proxy.fit.judge import Count
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread
 from skein_proxy.trim.account import account
@@ -32,13 +31,7 @@ _ESTIMATE_MARGIN = 0.85
 
 async def costs_of(counter: Counter, thread: Thread) -> Costs:
     """The counter's costs, with images at what this conversation has shown them to take."""
-    return replace(await counter.costs(), image=thread.image_tokens)
-
-
-async def sum_of_pieces(request: Request, counter: Counter, thread: Thread) -> Size:
-    """The size of the original, as the trimmer reckons it."""
-    document, costs = await request.document(), await costs_of(counter, thread)
-    return await request.compute(lambda: costs.of_conversation(document.conversation))
+    return Costs(*await counter.pieces(), thread.image_tokens)
 
 
 async def cut(
@@ -55,7 +48,8 @@ async def cut(
     factor, whole_tools = thread.factors[counter.is_exact], costs.template.base
 
     def in_our_tokens(size: Size) -> Size:
-        margin = 1 if counter.is_exact else _ESTIMATE_MARGIN
+        # An estimate is on the high side, until a refusal's count has scaled it down.
+        margin = 1 if counter.is_exact else min(max(factor, _ESTIMATE_MARGIN), 1)
         tokens = int(size.tokens * margin / factor) if size.tokens < UNLIMITED else UNLIMITED
         return Size(tokens, size.guard_bytes)
 
@@ -80,7 +74,8 @@ async def cut(
             )
         trim = attempt.trim
         assert trim
-        counted = await _count(document, attempt, counter, thread, limit.tokens)
+        attempt.is_exact = counter.is_exact
+        counted = await _count(request, document, attempt, counter, thread, limit.tokens)
         actual = Size(counted or int(trim.size.tokens * factor), request.guard_bytes(attempt))
         if actual.within(limit):
             if trim.changes or document.slimmed_tools:
@@ -135,18 +130,25 @@ def _write(
 
 
 async def _count(
-    document: Document, attempt: Attempt, counter: Counter, thread: Thread, limit: int
+    request: Request,
+    document: Document,
+    attempt: Attempt,
+    counter: Counter,
+    thread: Thread,
+    limit: int,
 ) -> int | None:
     """The exact size of a trim, unless it cannot be had or the last turn's shows that it fits."""
     assert attempt.trim
-    outline = Outline.of(attempt.prompt)
-    bounds = Bounds.by_bytes(attempt.body).narrowed(outline, thread.trimmed)
+    outline = request.outline_of(attempt)
+    bounds = request.bounds_of(attempt).narrowed(outline, thread.trimmed)
     # The plan has only an upper bound for a shortened text, too loose to report.
-    if bounds.most <= limit and Reason.TOO_LARGE not in attempt.trim.kept.values():
+    is_settled = bounds.most <= limit and Reason.TOO_LARGE not in attempt.trim.kept.values()
+    if is_settled or not counter.is_exact:
         return None
-    try:
-        tokens = await counter.count_prompt(document, document.edited(attempt.trim), hurried=False)
-    except CallFailed:
+    tokens, is_exact = await counter.count_prompt(
+        document, document.edited(attempt.trim), hurried=False
+    )
+    if not is_exact:
         return None
     thread.trimmed = Count(outline, tokens + attempt.images * thread.image_tokens)
     return thread.trimmed.tokens

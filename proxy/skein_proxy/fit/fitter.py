@@ -1,23 +1,23 @@
 """What to send for one request: the original while it may fit, and a trim once it cannot."""
 
+from contextlib import suppress
+
+from msgspec.structs import replace
+
 from skein_proxy.apis.base import Unreadable
-from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
-from skein_proxy.backends.protocol import Overflow, Refusal
+from skein_proxy.apis.prompt import read_prompt, with_cap
+from skein_proxy.backends.caller import KEY_REFUSED
+from skein_proxy.backends.estimate import at_most
+from skein_proxy.backends.protocol import Refusal
 from skein_proxy.backends.visit import Visit
-from skein_proxy.fit import silent
-from skein_proxy.fit.counter import Counter, Counts, EstimatingCounter, ExactCounter
-from skein_proxy.fit.cut import cut, sum_of_pieces
-from skein_proxy.fit.extremes import at_most
-from skein_proxy.fit.judge import Bounds, Count, Outline, Verdict, judge
+from skein_proxy.fit.counter import Counter, Counts
+from skein_proxy.fit.cut import costs_of, cut
+from skein_proxy.fit.judge import Bounds, Count, Verdict, judge
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.room import Room
 from skein_proxy.fit.thread import Thread, Threads
-from skein_proxy.trim.report import CannotFit, Obstacle
+from skein_proxy.trim.report import CannotFit, Obstacle, Report
 from skein_proxy.trim.size import UNLIMITED, Size
-
-# For each call to the tokenizer: when we can do without its answer, and when we hardly can.
-HURRIED_SECONDS = 2
-PATIENT_SECONDS = 20
 
 _FAR_OFF = 1.25  # the backend's count over ours, beyond what a template explains
 _WORTH_A_RETRY = 1 / 32  # of the window, in room gained for a reply that was cut off
@@ -28,101 +28,86 @@ class Fitter:
     def __init__(self, request: Request, visit: Visit, threads: Threads, counts: Counts) -> None:
         self.request = request
         self.original = request.original
-        self.room = Room(request, visit, threads)
+        self.room = Room(request, visit)
+        self.obstacle: CannotFit | None = (
+            None  # why no trim fits, if the original goes in spite of it
+        )
+        self.is_estimate = False  # the original's size
         self._visit = visit
         self._threads = threads
         self._counts = counts
-        self._tokens: int | None = None  # the original's, by the backend's count
+        self._tokens: int | None = None  # the original's
         self._counters: dict[int, Counter] = {}  # by scope
-        self.estimating = False  # once set, the tokenizer is left alone
+
+    @property
+    def thread(self) -> Thread:
+        return self._threads.of(self._visit, self.request.outline)
 
     @property
     def bounds(self) -> Bounds:
         """On the original, by the conversation's last count."""
-        return Bounds.by_bytes(self.original.body).narrowed(
-            self.request.outline, self._thread.original
-        )
+        return self.request.bounds.narrowed(self.request.outline, self.thread.original)
 
     async def prepare(self) -> Attempt | CannotFit:
-        """The first attempt. A prompt in doubt, or one that no trim helps, goes as it is.
-
-        That leaves the last word to the server, unless it would cut silently.
-        """
-        if self._visit.cuts_silently:
-            return await self._prepare_unaided()
-        limits = self._visit.limits
-        try:
-            if not await self.needs_cut():
-                return self.original
-            known, over_guard = limits.values, self._over_guard(self.original)
-            # Counting comes first, since it wakes the model for the look-up.
-            counter = await self._choose_counter(must_cut=over_guard)
-            if not await self._visit.confirm(counter.has_counted):
-                return self.original
-            if limits.values != known and not await self.needs_cut():
-                return self.original
-            attempt = await self.cut()
-        except (CallFailed, Unreadable):
+        """The first attempt. If the server can be left to judge, one in doubt goes as it is."""
+        if self._is_plainly_fine():
             return self.original
-        # Writing escaped text as UTF-8 may pass the guard with nothing removed.
-        if isinstance(attempt, Attempt) and (attempt.report or over_guard):
-            return attempt
-        return self.original
-
-    async def _prepare_unaided(self) -> Attempt | CannotFit:
-        """Our own count decides, against the last known window if no fresher one can be had."""
-        visit = self._visit
         try:
-            if not await self.needs_cut():
-                return self.original
-            await visit.confirm(has_counted=False)
-            outcome = await self.cut() if await self.needs_cut() else self.original
+            outcome = await self._trim_if_over()
         except Unreadable:
             self._tokens = at_most(self.original.body.decode(errors="replace"))
-            if self._tokens <= self.room.for_prompt or visit.backend.overflow is not Overflow.CUTS:
-                return self.original
-            outcome = CannotFit(Obstacle.PINNED, Size(self._tokens))
-        if isinstance(outcome, Attempt):
-            return outcome if outcome.report else self.original
-        key_refused = visit.model.failure and visit.model.failure.status in KEY_REFUSED
-        return self.original if key_refused else outcome
+            is_over = self._tokens > self.room.for_prompt and self._visit.overflow.needs_window
+            outcome = CannotFit(Obstacle.PINNED, Size(self._tokens)) if is_over else self.original
+        failure = self._visit.model.failure
+        if isinstance(outcome, CannotFit):
+            is_locked_out = (
+                failure and failure.status in KEY_REFUSED
+            )  # it gets that refusal instead
+            if self._visit.overflow.in_doubt(not is_locked_out, False):
+                return outcome
+            self.obstacle, outcome = outcome, self.original
+        return await self._finished(outcome)
 
     async def after_refusal(
         self, refusal: Refusal, refused: Attempt, is_last: bool
     ) -> Attempt | CannotFit:
         """The next attempt, trimmed from the original and smaller than the refused one."""
-        counter = await self._choose_counter()
+        counter = await self._counter_for_cut()
         await self._visit.confirm(counter.has_counted)
         self._visit.saw_refusal(refusal)  # it outranks what the look-up said
         if refusal.prompt_tokens:
             await self._learn(refused, refusal.prompt_tokens)
+        if refusal.counts_cap and refused.prompt.output_cap == self.original.prompt.output_cap:
+            tokens = (await self.size()).tokens
+            if tokens <= self.room.for_prompt and self.room.cap_beside(tokens):
+                return await self._finished(self.original)
         size = await self._reckon(refused)
         smaller = Size(
             int(size.tokens * _STEP_DOWN), int(size.guard_bytes * _STEP_DOWN) or UNLIMITED
         )
         # Without a tokenizer, the last attempt cannot afford another near miss.
-        cautious = is_last and self.estimating and refusal.prompt_tokens
+        cautious = is_last and not counter.is_exact and refusal.prompt_tokens
         for most in [smaller] if cautious else [None, smaller]:
             try:
-                attempt = await self.cut(most)
+                attempt = await self._cut(most)
             except Unreadable:  # nested so deep that it could be read, but not written
                 break
             if isinstance(attempt, CannotFit):
                 if most is None or cautious:
                     return attempt
             elif self._is_smaller(attempt, refused, size, refusal):
-                return attempt
+                return await self._finished(attempt)
         return CannotFit(Obstacle.REFUSED, size)
 
     async def after_cut_reply(self, cut_off: Attempt, tokens: int) -> Attempt | None:
         """An attempt that leaves more room than this one of so many tokens did, if any does."""
-        self.answered(cut_off, tokens, needed_more_room=True)
+        await self.answered(cut_off, tokens, needed_more_room=True)
         attempt = await self.prepare()
         if isinstance(attempt, CannotFit):
             return None
-        gain = tokens - self.most_tokens(attempt)
         window = self._visit.limits.window
-        return attempt if window and gain >= window.value * _WORTH_A_RETRY else None
+        is_gain = window and tokens - self.most_tokens(attempt) >= window.value * _WORTH_A_RETRY
+        return attempt if is_gain else None
 
     def accepted(self, attempt: Attempt) -> None:
         """There will be no more attempts. A reply may take minutes, so drop the parsed body."""
@@ -131,35 +116,24 @@ class Fitter:
         self.request.release_document()
         self._counters.clear()
 
-    def answered(self, attempt: Attempt, tokens: int | None, needed_more_room: bool) -> None:
+    async def answered(self, attempt: Attempt, tokens: int | None, needed_more_room: bool) -> None:
         """Keep the backend's count of an attempt, so that the next turn need not be counted."""
-        window = self._visit.limits.window
-        self.room.owe(needed_more_room)
-        if not (tokens and window and len(attempt.body) * 4 > window.value):
-            return  # a small prompt's next turn is settled by its bytes
-        if attempt.trim is None:
-            self._thread.original = Count(self.request.outline, tokens)
+        if needed_more_room or self.room.extra.is_owed:
+            with suppress(Unreadable):
+                await self.room.owe(self.thread, needed_more_room)
+        if not (tokens and self.is_remembered(attempt)):
             return
-        self._thread.trimmed = Count(Outline.of(attempt.prompt), tokens)
+        if attempt.trim is None:
+            self.thread.original = Count(self.request.outline, tokens)
+            return
+        self.thread.trimmed = Count(self.request.outline_of(attempt), tokens)
         # Its images, or text that we had to estimate, cost more than we allowed for.
-        if (attempt.images or self._visit.has_guessed) and tokens > self.room.limit.tokens:
-            self._thread.correct(
-                not self.estimating, attempt.trim.size.tokens, tokens, attempt.images
-            )
+        if (attempt.images or not attempt.is_exact) and tokens > self.room.limit.tokens:
+            self.thread.correct(attempt.is_exact, attempt.trim.size.tokens, tokens, attempt.images)
 
-    async def needs_cut(self) -> bool:
-        """Settled by the cheapest evidence that will do. Raises `CallFailed` and `Unreadable`."""
-        if self._over_guard(self.original) or self.room.was_squeezed:
-            return True
-        allowed, bounds = self.room.for_prompt, Bounds.by_bytes(self.original.body)
-        if judge(bounds, allowed) is Verdict.FITS:
-            return False
-        if self.estimating:
-            return (await self.size()).tokens > allowed
-        verdict = judge(self.bounds, allowed)
-        if verdict is not Verdict.COUNT_IT:
-            return verdict is Verdict.OVER
-        return await self.count_original() > allowed
+    def is_remembered(self, attempt: Attempt) -> bool:
+        """A small prompt's count is not kept, since its next turn is settled by its bytes."""
+        return len(attempt.body) * 4 > (self._visit.limits.values[0] or UNLIMITED)
 
     def most_tokens(self, attempt: Attempt) -> int:
         """The size of an attempt, or an upper bound where it has not been counted."""
@@ -169,82 +143,135 @@ class Fitter:
         """The size of an attempt, counted if it can be. None if it is sure to be refused."""
         try:
             tokens = attempt.report.after if attempt.report else await self.count_original()
-        except CallFailed as failure:
-            return None if failure.status in KEY_REFUSED else self.most_tokens(attempt)
         except Unreadable:
             return self.most_tokens(attempt)
-        window = self._visit.limits.window
-        return None if window and tokens >= window.value else tokens
+        failure, window = self._counter.failure, self._visit.limits.values[0] or UNLIMITED
+        is_refused = (
+            failure.status in KEY_REFUSED if failure else not self.is_estimate and tokens >= window
+        )
+        return None if is_refused else tokens
 
-    async def cut(self, most: Size | None = None) -> Attempt | CannotFit:
-        counter, request = await self._choose_counter(), self.request
-        limit, squeezes = self.room.limit, self.room.squeezes_for_cut()
-        self._threads.keep(self._thread, request.progress, len(self.original.body))
-        return await cut(request, counter, self._thread, limit, self._tokens, most, squeezes)
+    async def count_original(self) -> int:
+        """By the server if it answers soon. Raises `Unreadable`."""
+        if self._tokens is None:
+            counter, document, thread = self._counter, await self.request.document(), self.thread
+            tokens, is_exact = await counter.count_prompt(document, document.messages, hurried=True)
+            tokens = int(tokens * (1 if is_exact else thread.factors[False]))
+            self._note_count(tokens + document.images() * thread.image_tokens, is_exact)
+        return self._tokens or 0
 
     async def size(self) -> Size:
         """The original on both meters."""
         tokens = self._tokens
         if tokens is None:
             ours = (await self._reckon(self.original)).tokens
-            tokens = int(ours * self._thread.factors[not self.estimating])
+            self.is_estimate = not self._counter.is_exact
+            tokens = int(ours * self.thread.factors[self._counter.is_exact])
         return Size(tokens, self.request.guard_bytes(self.original))
 
-    async def _choose_counter(self, must_cut: bool = True) -> Counter:
-        """The exact counter if it can count the pieces, and from then on the estimating one.
-
-        Unless we `must_cut`, a tokenizer that is there but fails raises `CallFailed`.
-        """
-        try:
-            if self.estimating or not await self._would_load_in_vain():
-                await self._counter.costs()
-                self.estimating = not self._counter.is_exact
-                return self._counter
-        except CallFailed as failure:
-            if not must_cut and failure.status != 404:
-                raise
-        self.estimating = True
-        self._counters.clear()
-        return self._counter
-
-    async def _would_load_in_vain(self) -> bool:
-        """Counting loads a stopped model, which the guard would not do for a hopeless prompt."""
-        target = self._visit.model.target
-        stopped = target and not target.running and not self._counter.has_counted
-        if not (stopped and self._over_guard(self.original)):
+    def _is_plainly_fine(self) -> bool:
+        """Whether it needs no mending, and its bytes alone leave half of the window."""
+        request, mended = self.request, self.request.mended
+        if mended.calls or mended.media or self._visit.counted_cap(self.original.prompt.output_cap):
             return False
-        limit = Size(UNLIMITED, self.room.limit.guard_bytes)
-        outcome = await cut(self.request, EstimatingCounter(self.request), Thread(), limit)
-        return isinstance(outcome, CannotFit)
+        return request.bounds.most <= self.room.most and not self._over_guard(self.original)
+
+    async def _trim_if_over(self) -> Attempt | CannotFit:
+        visit, room, over_guard = self._visit, self.room, self._over_guard(self.original)
+        self.request.progress = self._threads.progress_of(self.thread)
+        if self.request.bounds.most > room.most:  # or else it leaves the most room anyway
+            await room.recall(self.thread)
+        if self.request.mended.is_recent:
+            await room.owe(self.thread, True)
+        if not await self._is_over():
+            return self.original
+        known = visit.limits.values
+        # Counting comes first, since it wakes the model for the look-up.
+        is_confirmed = await visit.confirm((await self._counter_for_cut()).has_counted)
+        if not visit.overflow.in_doubt(True, is_confirmed):
+            return self.original
+        if visit.limits.values != known and not await self._is_over():
+            return self.original
+        outcome = await self._cut()
+        # Writing escaped text as UTF-8 may pass the guard with nothing removed.
+        return (
+            self.original
+            if isinstance(outcome, Attempt) and not (outcome.report or over_guard)
+            else outcome
+        )
+
+    async def _is_over(self) -> bool:
+        """Settled by the cheapest evidence that will do."""
+        if self._over_guard(self.original) or self.room.extra.squeezes:
+            return True
+        allowed = self.room.for_prompt
+        verdict = (
+            Verdict.FITS if self.request.bounds.most <= allowed else judge(self.bounds, allowed)
+        )
+        if verdict is not Verdict.COUNT_IT:
+            return verdict is Verdict.OVER
+        is_over = await self.count_original() > allowed
+        return self._visit.overflow.in_doubt(is_over, is_over and not self.is_estimate)
+
+    async def _cut(self, most: Size | None = None) -> Attempt | CannotFit:
+        counter, request, thread = await self._counter_for_cut(), self.request, self.thread
+        limit, squeezes = self.room.limit, await self.room.squeezes_for_cut(thread)
+        self._threads.keep(thread, request.progress, len(self.original.body))
+        before = None if self.is_estimate else self._tokens
+        return await cut(request, counter, thread, limit, before, most, squeezes)
+
+    async def _finished(self, attempt: Attempt) -> Attempt:
+        """With a cap that fits, and a report of every change, with or without a trim."""
+        mended = self.request.mended
+        may_need_cap = self.room.cap_beside(self.request.bounds.most) is not None
+        if not (mended.calls or mended.media or may_need_cap):
+            return attempt
+        tokens = await self.count(attempt) or self.most_tokens(attempt)
+        # The size of a trim may be a little off, but it is within its limit.
+        if cap := self.room.cap_beside(self.room.limit.tokens if attempt.trim else tokens):
+            body = with_cap(self.request.api, attempt.body, cap)
+            attempt = replace(attempt, body=body, prompt=read_prompt(body))
+        changes = {"repaired": mended.calls, "unsupported": mended.media, "cap": cap or 0}
+        report = replace(attempt.report or Report(tokens, tokens), **changes)
+        return replace(attempt, report=report) if any(changes.values()) else attempt
+
+    async def _counter_for_cut(self) -> Counter:
+        """Counting loads a stopped model, which the guard would not do for a hopeless prompt."""
+        target, counter = self._visit.model.target, self._counter
+        if (
+            target
+            and not (target.running or counter.has_counted)
+            and self._over_guard(self.original)
+        ):
+            (idle := Counter(self.request, self._visit, self._counts)).give_up()
+            limit = Size(UNLIMITED, self.room.limit.guard_bytes)
+            if isinstance(await cut(self.request, idle, Thread(), limit), CannotFit):
+                counter.give_up()
+        await counter.pieces()
+        return counter
 
     async def _reckon(self, attempt: Attempt) -> Size:
         """An attempt's size as a sum of its pieces."""
         if attempt.trim:
             return attempt.trim.size
-        return await sum_of_pieces(self.request, await self._choose_counter(), self._thread)
+        document = await self.request.document()
+        costs = await costs_of(await self._counter_for_cut(), self.thread)
+        return await self.request.compute(lambda: costs.of_conversation(document.conversation))
 
     async def _learn(self, refused: Attempt, theirs: int) -> None:
         """Correct our figures by the count in a refusal."""
         ours, images = (await self._reckon(refused)).tokens, refused.images
         if refused.trim is None:
-            self._note_count(theirs)
-            document = await self.request.document()
-            images = document.images()
+            self._note_count(theirs, is_exact=True)
+            images = (await self.request.document()).images()
         # A small error in a counted original is not kept: a restarted proxy would cut elsewhere.
-        if self.estimating or images or refused.trim or theirs > ours * _FAR_OFF:
-            self._thread.correct(not self.estimating, ours, theirs, images)
+        if not self._counter.is_exact or images or refused.trim or theirs > ours * _FAR_OFF:
+            self.thread.correct(self._counter.is_exact, ours, theirs, images)
 
-    async def count_original(self) -> int:
-        if self._tokens is not None:
-            return self._tokens
-        counter, document = self._counter, await self.request.document()
-        tokens = await counter.count_prompt(document, document.messages, hurried=True)
-        return self._note_count(tokens + document.images() * self._thread.image_tokens)
-
-    def _note_count(self, tokens: int) -> int:
-        self._tokens = tokens
-        self._thread.original = Count(self.request.outline, tokens)
-        return tokens
+    def _note_count(self, tokens: int, is_exact: bool) -> None:
+        self._tokens, self.is_estimate = tokens, not is_exact
+        if is_exact:
+            self.thread.original = Count(self.request.outline, tokens)
 
     def _over_guard(self, attempt: Attempt) -> bool:
         allowed = self.room.limit.guard_bytes if self.request.guard else UNLIMITED
@@ -259,20 +286,8 @@ class Fitter:
         return differs and attempt.trim.size.tokens < size.tokens
 
     @property
-    def _thread(self) -> Thread:
-        return self._threads.of(self._visit, self.request.outline)
-
-    @property
     def _counter(self) -> Counter:
-        scope = self._visit.scope
-        if scope not in self._counters:
-            self.request.progress = self._threads.progress_of(self._thread)
-            hurried, patient = map(self._visit.tokenizer, (HURRIED_SECONDS, PATIENT_SECONDS))
-            if self._visit.cuts_silently:
-                hurried = patient = silent.SafeTokenizer(patient, self._visit)
-            if hurried and patient and not self.estimating:
-                counter: Counter = ExactCounter(self.request, hurried, patient, self._counts, scope)
-            else:
-                counter = EstimatingCounter(self.request)
-            self._counters[scope] = counter
+        if (scope := self._visit.scope) not in self._counters:
+            self.request.progress = self._threads.progress_of(self.thread)
+            self._counters[scope] = Counter(self.request, self._visit, self._counts)
         return self._counters[scope]

@@ -2,15 +2,16 @@
 
 No token is shorter than a byte. So a prompt has at most as many tokens as it has bytes, and one
 that differs from a counted prompt by some bytes differs from that count by at most as many tokens.
+(Where a server writes a character as several, it counts as that many.)
 An agent's next turn is its last one plus a little, so these bounds settle nearly every request.
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.prompt import Prompt
@@ -34,9 +35,9 @@ class Outline(Struct, frozen=True, gc=False):
     lengths: "array[int]"
 
     @classmethod
-    def of(cls, prompt: Prompt) -> Self:
+    def of(cls, prompt: Prompt, most_tokens: Callable[[Raw], int] = len) -> Self:
         parts = [prompt.tools, prompt.system, *prompt.items]
-        return cls(array("Q", map(digest, parts)), array("Q", map(len, parts)))
+        return cls(array("Q", map(digest, parts)), array("Q", map(most_tokens, parts)))
 
     @property
     def message_hashes(self) -> "array[int]":
@@ -69,10 +70,6 @@ class Bounds(Struct, frozen=True, gc=False):
 
     least: int
     most: int
-
-    @classmethod
-    def by_bytes(cls, body: bytes) -> Self:
-        return cls(0, len(body) + TEMPLATE_ALLOWANCE)
 
     def narrowed(self, outline: Outline, earlier: Count | None) -> "Bounds":
         """With what the count of an earlier prompt shows, however little the two share."""

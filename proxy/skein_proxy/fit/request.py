@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from skein_proxy.apis.base import ConversationApi, Unreadable
 from skein_proxy.apis.document import Document
+from skein_proxy.apis.mend import mend
 from skein_proxy.apis.prompt import Prompt, guard_count
-from skein_proxy.fit.judge import Outline
+from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE, Bounds, Outline
 from skein_proxy.fit.thread import Progress
 from skein_proxy.trim.account import Account
 from skein_proxy.trim.report import Report, Trim
-from skein_proxy.window.guard import Guard
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class Attempt(Struct, gc=False):
     trim: Trim | None = None
     report: Report | None = None  # None if nothing was removed
     images: int = 0  # in a trim
+    is_exact: bool = True  # the sizes that the trim was planned by
     # Tokens taken from tools that could never fit whole. Told of them, an agent compacts for ever.
     beyond_compacting: int = 0
     # Makes the trim's account when called. Until it is dropped, it keeps the prompt's text alive.
@@ -38,15 +40,29 @@ class Attempt(Struct, gc=False):
 
 
 class Request:
-    """`guard` is the one that this request has to pass, if any."""
+    """The client's request, mended where the server would fail it. Raises `TooManyValues`.
+
+    `sound` is for `mend`. A request that is not `guarded` goes past the backend's guard.
+    """
 
     def __init__(
-        self, api: ConversationApi, original: Attempt, guard: Guard | None, slims_tools: bool = True
+        self,
+        api: ConversationApi,
+        sent: Attempt,
+        visit: Visit,
+        sound: set[int],
+        guarded: bool = True,
+        slims_tools: bool = True,
     ) -> None:
         self.api = api
         self.slims_tools = slims_tools
-        self.original = original
+        self.mended = mend(api, sent.body, sent.prompt, visit.refused_media(api.name), sound)
+        self.original = Attempt(self.mended.body, self.mended.prompt)
+        guard = visit.backend.guard if guarded else None
         self.guard = guard if guard and api.name in guard.apis else None
+        self._most_tokens = visit.server.backend.estimate.most_tokens
+        self._allowance = TEMPLATE_ALLOWANCE + visit.model.traits.preamble_bytes
+        self.bounds = self.bounds_of(self.original)
         self._document: Document | None = None
 
     @cached_property
@@ -56,7 +72,14 @@ class Request:
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline.of(self.original.prompt)
+        return self.outline_of(self.original)
+
+    def outline_of(self, attempt: Attempt) -> Outline:
+        return Outline.of(attempt.prompt, self._most_tokens)
+
+    def bounds_of(self, attempt: Attempt) -> Bounds:
+        """By its bytes alone."""
+        return Bounds(0, self._most_tokens(attempt.body) + self._allowance)
 
     async def document(self) -> Document:
         """The body, parsed when it is first needed. Raises `Unreadable`."""

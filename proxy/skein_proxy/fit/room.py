@@ -9,30 +9,31 @@ turns repeat those cuts and keep the cache. A restart forgets them.
 from dataclasses import replace
 
 from skein_proxy.backends.visit import Visit
-from skein_proxy.fit.judge import Bounds
 from skein_proxy.fit.request import Request
-from skein_proxy.fit.thread import NO_EXTRA_ROOM, ExtraRoom, Threads
+from skein_proxy.fit.thread import ExtraRoom, Thread
 from skein_proxy.trim.plan import Squeeze
 from skein_proxy.trim.size import UNLIMITED, Size
 
 _MOST_ROOM = 0.5  # of the window
+_CAP_SLACK = 16  # tokens by which two counts of one prompt may differ
+_MOST_BRANCHES = 8  # conversations with one start, for which extra room is remembered
 
 
 class Room:
-    def __init__(self, request: Request, visit: Visit, threads: Threads) -> None:
+    def __init__(self, request: Request, visit: Visit) -> None:
         self._request = request
         self._visit = visit
-        self._threads = threads
         self._cap = request.original.prompt.output_cap
-        self._most_tokens = Bounds.by_bytes(request.original.body).most
+        self.extra = ExtraRoom()
 
     @property
     def limit(self) -> Size:
         """What a trimmed prompt may take: it passes the guard and leaves the whole reserve."""
         limits, guard = self._visit.limits, self._request.guard
-        reserve = max(limits.reserve, self._visit.set_aside(self._cap))
         return Size(
-            limits.window.value - reserve if limits.window else UNLIMITED,
+            limits.window.value - max(limits.reserve, self._for_cap)
+            if limits.window
+            else UNLIMITED,
             guard.allows(limits.guard.value) if guard and limits.guard else UNLIMITED,
         )
 
@@ -45,45 +46,51 @@ class Room:
     @property
     def for_reply(self) -> int:
         """The client's own cap may ask for less than the reserve."""
-        visit = self._visit
-        room = visit.limits.reserve
-        if visit.limits.window and self._extra.is_owed:
-            room = int(visit.limits.window.value * _MOST_ROOM)
-        # Where no refusal corrects our count, the whole reserve is also the margin for it.
-        margin = visit.limits.reserve if visit.cuts_silently else 0
-        return max(min(room, self._cap or room), margin, visit.set_aside(self._cap), 1)
+        reserve = self._visit.limits.reserve
+        room = self.most if self.extra.is_owed else reserve
+        return max(
+            min(room, self._cap or room), self._visit.overflow.margin(reserve), self._for_cap, 1
+        )
 
     @property
-    def was_squeezed(self) -> bool:
-        return bool(self._extra.squeezes)
+    def most(self) -> int:
+        """No reply is given more than this at the prompt's expense."""
+        return int((self._visit.limits.values[0] or 0) * _MOST_ROOM)
 
-    def owe(self, is_owed: bool) -> None:
+    def cap_beside(self, tokens: int) -> int | None:
+        """A lower cap, if the server would not take the client's beside a prompt of this size."""
+        left = max((self._visit.limits.values[0] or UNLIMITED) - tokens, self.most) - _CAP_SLACK
+        is_too_high = self._cap and self._visit.counted_cap(self._cap) > max(left, self.most)
+        return left if is_too_high else None
+
+    async def recall(self, thread: Thread) -> None:
+        """Take up the extra room that this conversation, and no other with its start, was given."""
+        if thread.extra_rooms:
+            said = (await self._request.document()).fingerprints
+            ours = (each for each in thread.extra_rooms if said[: len(each.said)] == each.said)
+            self.extra = max(ours, key=lambda each: len(each.said), default=self.extra)
+
+    async def owe(self, thread: Thread, is_owed: bool) -> None:
         """Whether the conversation's requests leave more room, from this one on."""
-        if is_owed or self._extra.is_owed:
-            self._remember(replace(self._extra, is_owed=is_owed))
+        if is_owed or self.extra.is_owed:
+            await self._remember(thread, replace(self.extra, is_owed=is_owed))
 
-    def squeezes_for_cut(self) -> tuple[Squeeze, ...]:
+    async def squeezes_for_cut(self, thread: Thread) -> tuple[Squeeze, ...]:
         """The earlier ones, and a new one for this request if room is owed."""
-        extra = self._extra
-        if extra.is_owed:
+        if self.extra.is_owed:
             messages = len(self._request.original.prompt.items)
             # Any for as many messages or more is outdated, by a retry or a rewind.
-            earlier = [each for each in extra.squeezes if each.messages < messages]
+            earlier = [each for each in self.extra.squeezes if each.messages < messages]
             new = Squeeze(messages, Size(self.for_prompt, self.limit.guard_bytes))
-            extra = replace(extra, squeezes=(*earlier, new))
-            self._remember(extra)
-        return extra.squeezes
+            await self._remember(thread, replace(self.extra, squeezes=(*earlier, new)))
+        return self.extra.squeezes
 
-    def _remember(self, extra: ExtraRoom) -> None:
-        outline = self._request.outline
-        self._threads.of(self._visit, outline).extra_room = replace(extra, hashes=outline.hashes)
+    async def _remember(self, thread: Thread, extra: ExtraRoom) -> None:
+        others = [each for each in thread.extra_rooms if each is not self.extra]
+        self.extra = replace(extra, said=(await self._request.document()).fingerprints)
+        if not self._visit.is_trial:
+            thread.extra_rooms = (self.extra, *others)[:_MOST_BRANCHES]
 
     @property
-    def _extra(self) -> ExtraRoom:
-        """A prompt that leaves the most room anyway need not find its thread."""
-        request, window = self._request, self._visit.limits.window
-        if window and self._most_tokens > window.value * _MOST_ROOM:
-            extra = self._threads.of(self._visit, request.outline).extra_room
-            if extra.hashes and request.outline.continues(extra.hashes):
-                return extra
-        return NO_EXTRA_ROOM
+    def _for_cap(self) -> int:
+        return min(self._visit.counted_cap(self._cap), self.most)

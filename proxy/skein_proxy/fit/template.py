@@ -6,12 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.estimate import with_markup_escaped
 from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.trim.size import Template
 
 _WORD = "a"
 _THOUGHT = "Pondering"
-_ARGUMENTS = '{"path": "a"}'
+_ARGUMENTS = '{"path": "<"}'
+_ESCAPED = with_markup_escaped("<")
 _CALL_ID = "a1B2c3D4e"  # Mistral's templates insist on nine letters and digits
 
 _USER = {"role": "user", "content": _WORD}
@@ -57,6 +59,7 @@ async def measure_template(
         user=user,
         assistant=assistant,
         call=max(step - base - assistant - 2 * word - arguments - thought * shows, 0),
+        escapes_markup=with_call.count(_ESCAPED) > plain.count(_ESCAPED),
         shows_reasoning=shows,
         shows_old_reasoning=shows_old,
         shows_old_think=shows_think,

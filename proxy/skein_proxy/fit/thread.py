@@ -17,9 +17,7 @@ from skein_proxy.fit.judge import Count, Outline
 from skein_proxy.trim.plan import Checkpoint, Squeeze
 from skein_proxy.trim.size import Size
 
-IMAGE_TOKENS = 256  # a low guess, so that no prompt is cut for tokens that it may not have
-_SAFE_IMAGE_TOKENS = 1536  # a high one, where no refusal corrects it: most take 256 to 1,300
-
+_IMAGE_STEP = 256  # tokens
 _KEY_MESSAGES = 4  # Codex opens every conversation with the same three
 _MOST_MESSAGES = 1 << 18  # in all threads together
 _LEAST_WEIGHT = 64
@@ -33,7 +31,8 @@ class Progress:
     """The work done on a conversation's last request. It holds that request's text."""
 
     reading: Reading | None = None
-    counts: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the tokenizer's
+    counts: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    is_exact: bool = True  # those counts
     checkpoints: LRUCache[Size, Checkpoint] = field(default_factory=lambda: LRUCache(_BUDGETS))
     weight: int = 0
 
@@ -42,24 +41,22 @@ class Progress:
 class ExtraRoom:
     """After a reply that was cut off; see `room`."""
 
-    hashes: Sequence[int] = ()  # of the last request that it applied to
+    said: Sequence[int] = ()  # the fingerprints of the last request that it applied to
     is_owed: bool = False
     squeezes: tuple[Squeeze, ...] = ()
 
 
-NO_EXTRA_ROOM = ExtraRoom()
-
-
 @dataclass(slots=True)
 class Thread:
-    """One conversation."""
+    """One conversation, or several that begin alike."""
 
     original: Count | None = None  # of the client's own prompt, when it was last counted
     trimmed: Count | None = None  # of the last trim that was counted
     # The backend's tokens for each of ours, by whether ours were counted or only estimated.
     factors: dict[bool, float] = field(default_factory=lambda: {True: 1.0, False: 1.0})
-    image_tokens: int = IMAGE_TOKENS
-    extra_room: ExtraRoom = NO_EXTRA_ROOM
+    image_tokens: int = 0
+    extra_rooms: tuple[ExtraRoom, ...] = ()
+    outgrew_pool: bool = False  # its last reply failed after it had begun
     weight: int = 0  # its share of the cache
     key: int = 0
 
@@ -71,7 +68,7 @@ class Thread:
         """
         if images:
             extra = (theirs - ours * self.factors[exact]) / images
-            self.image_tokens += max(math.ceil(extra / IMAGE_TOKENS - 0.25), 0) * IMAGE_TOKENS
+            self.image_tokens += max(math.ceil(extra / _IMAGE_STEP - 0.25), 0) * _IMAGE_STEP
         else:
             sixteenths = math.ceil(math.log2(theirs / max(ours, 1)) * 16 - 0.25)
             self.factors[exact] = 2 ** (sixteenths / 16)
@@ -93,8 +90,7 @@ class Threads:
 
     def of(self, visit: Visit, outline: Outline) -> Thread:
         thread = self.find(visit.scope, outline)
-        if visit.cuts_silently:
-            thread.image_tokens = max(thread.image_tokens, _SAFE_IMAGE_TOKENS)
+        thread.image_tokens = max(thread.image_tokens, visit.overflow.image_tokens)
         return thread
 
     def find(self, scope: int, outline: Outline) -> Thread:
@@ -107,7 +103,7 @@ class Threads:
         if thread is None:
             # The key changes while a conversation is young, but its last count still bounds it.
             younger = next(filter(None, map(self._cache.get, shorter)), Thread())
-            thread = Thread(younger.original, extra_room=younger.extra_room, key=key)
+            thread = Thread(younger.original, extra_rooms=younger.extra_rooms, key=key)
         thread.weight = min(_LEAST_WEIGHT + len(messages), _MOST_MESSAGES)
         self._cache[key] = thread
         return thread

@@ -1,15 +1,9 @@
 """The attempts of one request: the first, and what follows each setback."""
 
-from msgspec.structs import replace
-
 from skein_proxy.apis.base import ConversationApi, Unreadable
 from skein_proxy.apis.limits import TooManyValues
-from skein_proxy.apis.media import without_media
-from skein_proxy.apis.prompt import peek, read_prompt, with_messages
-from skein_proxy.apis.repair import repair
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.protocol import CannotLoad, PoolFull, Refusal, Unsupported
-from skein_proxy.backends.readiness import wait_for_window
+from skein_proxy.backends.protocol import CannotLoad, Dropped, PoolFull, Refusal, Unsupported
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.advice import advice
 from skein_proxy.fit.audit import audit
@@ -21,9 +15,11 @@ from skein_proxy.http.incoming import Generation
 from skein_proxy.http.record import Record, Sight
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.services import Services
-from skein_proxy.trim.report import CannotFit, Obstacle, Report
+from skein_proxy.trim.report import CannotFit, Obstacle
 
 MOST_SENDS = 3
+
+_SMALL_BODY = 512  # bytes, which fit any window that a server is run with
 
 
 class Attempts:
@@ -34,8 +30,6 @@ class Attempts:
         self._asked = asked
         self._visit = visit
         self._record = record
-        self._repaired = 0  # calls in the history that had been cut off
-        self._unsupported = 0  # images and sounds that the model cannot take
         self.fitter: Fitter | None = None  # stays None for a request that is never trimmed
         cap = asked.original.prompt.output_cap
         self.endings = Endings(asked.route.api, visit, cap, record.client)
@@ -46,36 +40,24 @@ class Attempts:
         if asked.hands_off or not (isinstance(api, ConversationApi) and original.prompt.items):
             return asked.original
         try:
-            await wait_for_window(visit, original.body)
+            if visit.model.options or len(original.body) > _SMALL_BODY:
+                await visit.wait_for_window()
+            if visit.overflow.in_doubt(original, asked.original) is not original:
+                return asked.original  # the server can say what it makes of half a character
+            guarded, slims = not asked.route.model, services.slims_tools
+            request = Request(api, original, visit, services.sound_messages, guarded, slims)
         except CallFailed as cause:
             raise errors.window_unknown(cause, visit) from None
-        if original is not asked.original and not visit.cuts_silently:
-            return asked.original  # the server can say what it makes of it
-        try:
-            mended = repair(api, original.body, original.prompt, services.sound_messages)
         except TooManyValues:
             raise errors.too_many_values() from None
-        if mended and (prompt := peek(mended.body)):
-            original, self._repaired = Attempt(mended.body, prompt), mended.calls
-        if refused := visit.refused_media(api.name):
-            items, self._unsupported = without_media(
-                api, original.prompt, refused, services.sound_messages
-            )
-            if self._unsupported:
-                body = with_messages(original.body, api.messages_field, items)
-                original = Attempt(body, read_prompt(body))
-        guard = None if asked.route.model else visit.backend.guard
-        request = Request(api, original, guard, services.slims_tools)
-        self.fitter = fitter = Fitter(request, visit, services.threads, services.counts)
-        if mended and mended.is_recent:
-            fitter.room.owe(True)
-        return await self._chosen(fitter, await fitter.prepare())
+        self.fitter = Fitter(request, visit, services.threads, services.counts)
+        return await self._chosen(self.fitter, await self.fitter.prepare())
 
     async def after(self, attempt: Attempt, reply: Reply) -> Attempt | None:
         """The next attempt, or None if the client should get this reply."""
         visit, record, fitter = self._visit, self._record, self.fitter
         may_retry = record.sends < MOST_SENDS
-        setback = reply.error and visit.backend.read_setback(reply.error)
+        setback = reply.error and visit.read_setback(reply.error)
         if setback:
             record.setbacks += (setback,)
         match setback:
@@ -89,6 +71,8 @@ class Attempts:
                 visit.model.refused_media.setdefault(fitter.request.api.name, set()).add(media)
                 retry = await self.first()
                 return retry if retry.body != attempt.body else None
+            case Dropped() if may_retry and record.setbacks.count(setback) == 1 and fitter:
+                return attempt
             case PoolFull():
                 visit.pool.saw_overflow()
                 if not visit.limits.window:
@@ -103,7 +87,16 @@ class Attempts:
 
     @property
     def must_go_alone(self) -> bool:
+        """After it failed on a full pool: in this request, or in the one that this repeats."""
+        if self.fitter and self._visit.pool.has_overflowed and self.fitter.thread.outgrew_pool:
+            return True
         return any(isinstance(setback, PoolFull) for setback in self._record.setbacks)
+
+    def outgrew_pool(self) -> None:
+        """The reply had begun, so it is the client that must ask again."""
+        self._visit.pool.saw_overflow()
+        if self.fitter:
+            self.fitter.thread.outgrew_pool = True
 
     def accepted(self, attempt: Attempt) -> None:
         """The model has begun to answer it, and the client will get that answer."""
@@ -127,7 +120,9 @@ class Attempts:
             record.report = await audit(fitter, visit, attempt, ending.used, record.report)
             # After a cut by the server, its usage is not the size of this prompt.
             tokens = None if record.report and record.report.by_server else ending.used.prompt
-            fitter.answered(attempt, tokens, ending.needed_more_room)
+            if visit.pool.has_overflowed:
+                fitter.thread.outgrew_pool = False
+            await fitter.answered(attempt, tokens, ending.needed_more_room)
             record.advice = tuple(advice(visit, fitter.request.api, attempt, tokens))
         if ending.doubts_window:
             visit.model.schedule.arm()
@@ -156,16 +151,8 @@ class Attempts:
         return roomier and await self._chosen(fitter, roomier)
 
     async def _chosen(self, fitter: Fitter, outcome: Attempt | CannotFit) -> Attempt:
-        """Put the attempt's report on record. Mended calls are reported with or without a trim."""
+        """Put the attempt's report on record."""
         if isinstance(outcome, CannotFit):
             raise errors.cannot_fit(outcome, await fitter.size(), fitter.room.limit, self._visit)
-        report = outcome.report
-        if self._repaired or self._unsupported:
-            tokens = await fitter.count(outcome) or fitter.most_tokens(outcome)
-            report = replace(
-                report or Report(tokens, tokens),
-                repaired=self._repaired,
-                unsupported=self._unsupported,
-            )
-        self._record.report = report
+        self._record.report, self.endings.cap = outcome.report, outcome.prompt.output_cap
         return outcome

@@ -1,13 +1,17 @@
 """Passing on the reply that the client is to get."""
 
+from functools import partial
+
+import msgspec
 from aiohttp import web
 
 from skein_proxy.apis import usage
+from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import KEY_REFUSED
 from skein_proxy.backends.protocol import ErrorReply, PoolFull
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.request import Attempt
-from skein_proxy.http import errors, headers
+from skein_proxy.http import errors
 from skein_proxy.http.attempts import Attempts
 from skein_proxy.http.incoming import Generation
 from skein_proxy.http.outlet import Outlet
@@ -53,9 +57,8 @@ class Delivery:
             passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
         await self._attempts.answered(attempt, reply.ending)
-        body = reply.body if self._verbatim else self._endings.mark_body(reply.body)
-        if removed := self._removed(attempt):
-            body = usage.restate_body(self._api, body, removed)
+        changed = None if self._verbatim else self._changed(attempt, reply.parsed)
+        body = msgspec.json.encode(changed) if changed else reply.body
         return web.Response(body=body, headers=self._outlet.headers(reply.headers))
 
     async def _pass_error(self, reply: Reply) -> web.StreamResponse:
@@ -70,21 +73,22 @@ class Delivery:
         return await self._outlet.end_with_error(error, self._record.status)
 
     async def _pass_stream(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
-        record = self._record
-        response = await self._outlet.begin_stream(reply.headers)
-        if record.report and response.headers.get(headers.TRIMMED) != str(record.report):
-            await self._report_in(response)
-        endings = None if self._verbatim else self._endings
-        stream = Stream(reply, self._outlet, self._api, self._removed(attempt), endings)
-        try:
-            await stream.pass_on(turn)
-        finally:
-            # Some clients hang up at the last event, before the backend has closed its reply.
-            if stream.is_complete:
-                record.status = response.status
-                await self._attempts.answered(attempt, self._endings.read(stream.ends()))
-        if record.report and record.report.by_server:
-            await self._report_in(response)
+        record, outlet = self._record, self._outlet
+        response = await outlet.begin_stream(reply.headers)
+
+        async def on_end(events: list[Json]) -> None:
+            record.status = response.status
+            await self._attempts.answered(attempt, self._endings.read(events))
+
+        if self._visit.pool.is_shared:
+            outlet.take_all_that_comes()
+        if comment := outlet.with_report():
+            await response.write(comment)
+        change = None if self._verbatim else partial(self._changed, attempt)
+        stream = Stream(reply, outlet, self._api, change, on_end)
+        await stream.pass_on(turn)
+        if comment := outlet.with_report():
+            await response.write(comment)
         if stream.error:
             self._failed_in_stream(ErrorReply(stream.error, reply.status, reply.headers))
         elif not stream.is_complete:
@@ -92,9 +96,6 @@ class Delivery:
             record.fail(broken.status, broken.code)
             self._visit.catalog.lost_backend()
         return response
-
-    async def _report_in(self, stream: web.StreamResponse) -> None:
-        await stream.write(f": {headers.TRIMMED}: {self._record.report}\n\n".encode())
 
     async def _look_up_for_header(self, reply: Reply) -> None:
         """The model is running now, so this may be the first chance to learn its window."""
@@ -105,13 +106,14 @@ class Delivery:
             await self._visit.hold()
 
     def _failed_in_stream(self, error: ErrorReply) -> None:
-        if isinstance(self._visit.backend.read_setback(error), PoolFull):
-            self._visit.pool.saw_overflow()
+        if isinstance(self._visit.read_setback(error), PoolFull):
+            self._attempts.outgrew_pool()
             self._record.fail(500, "pool_full")
         else:
             self._record.fail(500, "backend_error")
 
-    def _removed(self, attempt: Attempt) -> int:
-        """The tokens to add to the usage, so that the agent sees its true size and can compact."""
-        report = self._record.report
-        return max(report.removed - attempt.beyond_compacting, 0) if report and self._restate else 0
+    def _changed(self, attempt: Attempt, reply: Json) -> Json | None:
+        """Marked if it was cut off, and with the untrimmed size, so that agents can compact."""
+        report, marked = self._record.report, self._endings.marked(reply)
+        removed = report.removed - attempt.beyond_compacting if report and self._restate else 0
+        return usage.restated(self._api, marked or reply, max(removed, 0)) or marked

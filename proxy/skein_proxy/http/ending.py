@@ -1,12 +1,10 @@
 """How a reply ended: its counts, and whether it was cut off."""
 
-import msgspec
 from msgspec import Struct
 
 from skein_proxy.apis import usage
 from skein_proxy.apis.base import Api, Json
 from skein_proxy.backends.visit import Visit
-from skein_proxy.http import events
 
 ALMOST_EMPTY = 128  # tokens in a reply that an unknown window cut short
 
@@ -25,7 +23,7 @@ class Endings:
     def __init__(self, api: Api, visit: Visit, cap: int | None, client: str) -> None:
         self._api = api
         self._visit = visit
-        self._cap = cap
+        self.cap = cap
         self._client = client
 
     def read(self, objects: list[Json]) -> Ending:
@@ -35,27 +33,20 @@ class Endings:
         """
         used, window = usage.read(self._api, objects), self._visit.limits.values[0]
         if used.prompt is None and objects:
-            used = self._visit.backend.read_usage(objects[-1])
+            used = self._visit.server.backend.read_usage(objects[-1])
         read, written = used.prompt or 0, used.reply or 0
-        at_cap = bool(self._cap and written >= self._cap)
+        at_cap = bool(self.cap and written >= self.cap)
         reached_end = bool(window and read < window <= read + written and not at_cap)
-        at_end = reached_end and not (self._visit.cuts_silently and read + written > (window or 0))
-        stopped_early = 0 < written < ALMOST_EMPTY and not at_cap
-        stopped_early = stopped_early and any(map(self._api.stopped_at_length, objects))
+        is_odd = reached_end or (0 < written < ALMOST_EMPTY and not at_cap)
+        at_length = is_odd and any(map(self._api.stopped_at_length, objects))
+        # Some servers go on past the window's end, by forgetting the prompt's start.
+        at_end = reached_end and (read + written == window or at_length)
+        stopped_early = at_length and written < ALMOST_EMPTY
         doubts = stopped_early or bool(window and read >= window)
         return Ending(used, at_cap, at_end, reached_end, doubts)
 
-    def mark_body(self, body: bytes) -> bytes:
-        """A reply that was cut off says so, even where the backend called it complete."""
-        marked = self._marked(usage.parse_object(body)) if self._api.may_hide_cut else None
-        return msgspec.json.encode(marked) if marked else body
-
-    def mark_events(self, whole: bytes) -> bytes:
-        if not (self._api.may_hide_cut and self._api.last_event.search(whole)):
-            return whole
-        return events.rewritten(whole, self._marked)
-
-    def _marked(self, reply: Json) -> Json | None:
-        ending = self.read([reply])
-        is_cut_off = ending.at_cap or ending.at_windows_end
+    def marked(self, reply: Json) -> Json | None:
+        """A reply, or its last event, marked as cut off if the backend has called it complete."""
+        ending = self.read([reply]) if self._api.may_hide_cut else None
+        is_cut_off = ending and (ending.at_cap or ending.at_windows_end)
         return self._api.as_cut_off(reply, self._client) if is_cut_off else None

@@ -2,7 +2,6 @@
 
 from aiohttp import ClientResponse, web
 
-from skein_proxy.backends.client import credentials_in
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.request import Attempt
 from skein_proxy.http.attempts import Attempts
@@ -18,14 +17,17 @@ from skein_proxy.http.turn import Turn
 
 class Exchange:
     def __init__(
-        self, services: Services, request: web.BaseRequest, asked: Generation, record: Record
+        self,
+        services: Services,
+        request: web.BaseRequest,
+        asked: Generation,
+        visit: Visit,
+        record: Record,
     ) -> None:
         self._services = services
         self._asked = asked
         self._record = record
-        route = asked.route
-        catalog = services.catalogs.at(route.prefix)
-        self._visit = visit = Visit(catalog, asked.model, credentials_in(request.headers))
+        self._visit = visit
         record.model = visit.model
         self._attempts = Attempts(services, asked, visit, record)
         self._outlet = Outlet(request, asked, record, visit, services.grants)
@@ -35,7 +37,7 @@ class Exchange:
 
     async def run(self) -> web.StreamResponse:
         attempts, outlet = self._attempts, self._outlet
-        if self._asked.legible.prompt.is_stream and not self._asked.hands_off:
+        if self._asked.is_stream and not self._asked.hands_off:
             outlet.heartbeat.start(self._services.keep_alive_seconds)
         try:
             await self._visit.begin()
@@ -44,7 +46,7 @@ class Exchange:
                 with Turn(self._visit, attempt, attempts.fitter, attempts.must_go_alone) as turn:
                     await turn.wait(self._record)
                     async with await self._send(attempt) as response:
-                        reply = Reply(response)
+                        reply = Reply(response, self._asked.route.api.framing)
                         await reply.read_opening(outlet, attempts.endings)
                         retry = await attempts.after(attempt, reply)
                         if retry is None:

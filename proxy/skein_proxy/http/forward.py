@@ -3,7 +3,7 @@
 import msgspec
 from aiohttp import ClientError, hdrs, web
 
-from skein_proxy.apis.usage import parse_object
+from skein_proxy.apis.framing import parse_object
 from skein_proxy.backends.catalog import HOLD_REQUEST_SECONDS, Catalog
 from skein_proxy.backends.client import Credentials, credentials_in
 from skein_proxy.backends.listing import Listing
@@ -20,6 +20,7 @@ async def forward(
     """Relay it untouched, except that a model list gains the ceilings."""
     prefix = incoming.model_list_prefix(request.method, record.path)
     is_model_list = prefix is not None
+    record.is_untrimmable = incoming.may_generate(request.method, record.path)
     sent = headers.for_backend(request.headers)
     incoming.label_json(sent, body)
     async with await services.send(request.method, target, sent, body, is_model_list) as reply:
@@ -44,7 +45,7 @@ async def _with_ceilings(body: bytes, catalog: Catalog, credentials: Credentials
     document = parse_object(body)
     if not isinstance(document.get("data"), list):
         return body
-    listing = Listing(data=document["data"])
+    listing = Listing(document)
     models = await catalog.survey(listing, catalog.caller(credentials), HOLD_REQUEST_SECONDS)
     for entry in (entry for entry in document["data"] if isinstance(entry, dict)):
         # The backend's own is a configured size or a training length, which agents would believe.

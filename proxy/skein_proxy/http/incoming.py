@@ -13,11 +13,15 @@ from skein_proxy.apis.legible import as_lenient_servers_read
 from skein_proxy.apis.limits import has_too_many_values
 from skein_proxy.apis.prompt import Prompt, is_object, read_prompt
 from skein_proxy.backends import split_prefix
+from skein_proxy.backends.catalog import Catalog
+from skein_proxy.backends.client import credentials_in
+from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.request import Attempt
 from skein_proxy.http import errors, headers
 
 _LONGEST_PREFIX = 1024
 _GENERATION = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)({'|'.join(map(re.escape, BY_PATH))})")
+_OTHER_GENERATION = re.compile(r"(?:chat|generat|complet)\w*(?:/stream)?/?$", re.IGNORECASE)
 _MODEL_LIST = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)(?:/v1)?/models")
 
 
@@ -53,8 +57,18 @@ class Generation:
         return cls(route, target, sent, original, legible, hands_off)
 
     @property
-    def model(self) -> str:
-        return self.route.model or self.legible.prompt.model
+    def is_stream(self) -> bool:
+        stream = self.legible.prompt.stream
+        return self.route.api.streams_by_default if stream is None else stream
+
+    async def visit(self, catalog: Catalog) -> Visit:
+        prompt, credentials = self.legible.prompt, credentials_in(self.headers)
+        options = (
+            await catalog.load_options(prompt, credentials)
+            if prompt.options and self.route.api.takes_options
+            else {}
+        )
+        return Visit(catalog, self.route.model or prompt.model, credentials, options)
 
 
 def generation_route(method: str, path: str) -> Route | None:
@@ -64,6 +78,11 @@ def generation_route(method: str, path: str) -> Route | None:
         return Route(BY_PATH[path])
     match = _GENERATION.fullmatch(path)
     return match and Route(BY_PATH[match[2]], *split_prefix(match[1]))
+
+
+def may_generate(method: str, path: str) -> bool:
+    """Whether a route that we only relay looks like one for a conversation."""
+    return method == "POST" and bool(_OTHER_GENERATION.search(path[-_LONGEST_PREFIX:]))
 
 
 def model_list_prefix(method: str, path: str) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from skein_proxy.apis.base import ConversationApi
-from skein_proxy.backends.catalog import Model
+from skein_proxy.backends.model import Model
 from skein_proxy.backends.protocol import Setback
 from skein_proxy.trim.account import Account
 from skein_proxy.trim.report import Report
@@ -33,6 +33,7 @@ class Record(Struct):
     arrived: float = field(default_factory=time.time)
     status: int = 0
     model: Model | None = None
+    is_untrimmable: bool = False  # it looks like a conversation, on a route that we only relay
     sends: int = 0
     setbacks: tuple[Setback, ...] = ()
     shrunk: bool = False  # the model was configured smaller, so that it loads

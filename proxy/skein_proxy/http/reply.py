@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import ClientError, ClientResponse, hdrs
 
 from skein_proxy.apis.base import Json
-from skein_proxy.apis.usage import parse_object
+from skein_proxy.apis.framing import Framing, parse_object
 from skein_proxy.backends.protocol import ErrorReply
 from skein_proxy.http import errors, events
 from skein_proxy.http.ending import Ending, Endings
@@ -21,12 +21,13 @@ _MOST_HELD = 64 * 1024  # bytes
 class Reply:
     """After `read_opening`, `body` holds all that `is_whole`, or what a stream has held back."""
 
-    def __init__(self, response: ClientResponse) -> None:
+    def __init__(self, response: ClientResponse, framing: Framing) -> None:
+        self._framing = framing
         self.response = response
         self.status = response.status
         self.headers = response.headers
         kind = self.headers.get(hdrs.CONTENT_TYPE, "")
-        self.is_stream = self.status == 200 and kind.startswith("text/event-stream")
+        self.is_stream = self.status == 200 and kind.startswith(framing.content_type)
         self.is_whole = not self.is_stream and (
             self.status != 200
             or kind.startswith("application/json")
@@ -35,7 +36,8 @@ class Reply:
         self.body = b""
         self.error: ErrorReply | None = None
         self.ending: Ending | None = None  # of a whole reply from the model
-        self.aligner = Aligner()
+        self.parsed: Json = {}  # that reply
+        self.aligner = Aligner(framing)
         self.was_cut_off = False  # the connection broke
         self._saw_loading = False
 
@@ -49,7 +51,8 @@ class Reply:
             except ClientError:
                 raise errors.broken_reply() from None
             if self.status == 200:
-                self.ending = endings.read([parse_object(self.body)])
+                self.parsed = parse_object(self.body)
+                self.ending = endings.read([self.parsed])
             else:
                 self._note_error(events.read_error(self.body))
 
@@ -83,7 +86,8 @@ class Reply:
 
     def _has_begun(self, fresh: bytes) -> bool:
         """Whether these events hold output or an error."""
-        for sign in map(events.classify, events.split(fresh)):
+        for event in self._framing.split(fresh):
+            sign = events.classify(self._framing, event)
             if isinstance(sign, dict):
                 self._note_error(sign)
             if sign is Sign.LOADING:

@@ -7,7 +7,7 @@ from typing import Self
 
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
-from skein_proxy.fit.judge import Bounds
+from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE
 from skein_proxy.fit.request import Attempt
 from skein_proxy.http.record import Record
 
@@ -29,7 +29,7 @@ class Turn:
         self._pool = visit.pool
         self._admitted = asyncio.Event()
         self._is_counted = False
-        self._tokens = Bounds.by_bytes(attempt.body).most
+        self._tokens = len(attempt.body) + TEMPLATE_ALLOWANCE
         self._room = min(visit.limits.reserve, attempt.prompt.output_cap or visit.limits.reserve)
         if fitter and self._pool.is_shared:
             self._tokens, self._room = fitter.most_tokens(attempt), fitter.room.for_reply

@@ -7,11 +7,12 @@ import msgspec
 from cachetools import LRUCache
 from structlog.typing import FilteringBoundLogger
 
-from skein_proxy.backends.catalog import Model
+from skein_proxy.backends.model import Model
 from skein_proxy.backends.protocol import CannotLoad, Refusal
 from skein_proxy.http.record import Record
 from skein_proxy.status.history import History
 from skein_proxy.status.metrics import Metrics
+from skein_proxy.status.tally import Tally
 
 _MOST_WARNINGS = 16
 _LONGEST_LOGGED = 200  # characters of a path or a model name
@@ -22,11 +23,14 @@ class Activity:
         self._log = log
         self.metrics = Metrics()
         self.history = History()
+        self.tally = Tally()
         self.warnings: LRUCache[str, list[str]] = LRUCache(_MOST_WARNINGS)  # by model
 
     def finished(self, record: Record) -> None:
         if record.model:
             record.window, record.ceiling = record.model.limits.values[0], _ceiling(record.model)
+            self.tally.count(record.report)
+        if record.model or record.is_untrimmable:
             self.history.add(record)
         self._count(record)
         with contextlib.suppress(OSError, UnicodeError):  # a broken log fails no request
@@ -35,7 +39,7 @@ class Activity:
     def looked_up(self, model: Model) -> None:
         self.metrics.look_ups.labels("failed" if model.failure else "answered").inc()
         if model.failure:
-            self._log.warning("look-up failed", model=_name(model), cause=str(model.failure))
+            self._warn("look-up failed", model=_name(model), cause=str(model.failure))
 
     def limits_changed(self, model: Model, before: tuple[int | None, int | None]) -> None:
         self.warnings.pop(_name(model), None)
@@ -44,6 +48,10 @@ class Activity:
             if old != new:
                 change = f"{name} {old or 'unknown'} -> {new or 'unknown'}"
                 self._log.info(change, model=_name(model), ceiling=_ceiling(model))
+
+    def _warn(self, warning: str, **fields: object) -> None:
+        self.tally.warn(warning)
+        self._log.warning(warning, **fields)
 
     def _count(self, record: Record) -> None:
         metrics, report, model = self.metrics, record.report, record.model
@@ -76,15 +84,13 @@ class Activity:
             for setback in record.setbacks:
                 if isinstance(setback, CannotLoad):
                     advice = _load_advice(setback, record.shrunk)
-                    self._log.warning(
-                        advice, model=name, configured=setback.requested_ctx, id=record.id
-                    )
+                    self._warn(advice, model=name, configured=setback.requested_ctx, id=record.id)
             if record.report and record.report.by_server:
-                self._log.warning("the server cut the prompt", model=name, id=record.id)
+                self._warn("the server cut the prompt", model=name, id=record.id)
             for advice in record.advice:
                 if advice not in self.warnings.setdefault(name, []):
                     self.warnings[name].append(advice)
-                    self._log.warning(advice, model=name, id=record.id)
+                    self._warn(advice, model=name, id=record.id)
             if record.report:
                 counts = msgspec.structs.asdict(record.report)
                 self._log.info("trimmed", model=name, **counts, id=record.id)
@@ -95,6 +101,7 @@ class Activity:
         if record.waited:
             line["waited_ms"] = round(record.waited * 1000)
         if record.failure:
+            self.tally.warn(f"a request failed: {record.failure}")
             self._log.warning("request", **line, error=record.failure, id=record.id)
         else:
             self._log.info("request", **line, id=record.id)

@@ -1,20 +1,26 @@
 """What the proxy would do with a request, without generating anything."""
 
-import msgspec
+import hashlib
+from dataclasses import replace
 
-from skein_proxy.apis import BY_PATH, CHAT, MESSAGES, RESPONSES
+import msgspec
+from aiohttp import web
+
+from skein_proxy.apis import BY_PATH, CHAT, MESSAGES, OLLAMA, RESPONSES
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable
 from skein_proxy.apis.prompt import Prompt
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
-from skein_proxy.backends.client import Credentials
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
-from skein_proxy.fit.request import Attempt, Request
+from skein_proxy.fit.request import Attempt
 from skein_proxy.http import errors
-from skein_proxy.http.incoming import prompt_in
+from skein_proxy.http.attempts import Attempts
+from skein_proxy.http.errors import Failure
+from skein_proxy.http.incoming import Generation, Route, prompt_in
+from skein_proxy.http.record import Record
 from skein_proxy.http.services import Services
-from skein_proxy.trim.report import CannotFit, Fate
-from skein_proxy.trim.size import UNLIMITED
+from skein_proxy.trim.report import Fate
+from skein_proxy.trim.size import UNLIMITED, Size
 
 _APIS = {api.name: api for api in BY_PATH.values() if isinstance(api, ConversationApi)}
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "image")
@@ -26,33 +32,66 @@ class _Block(msgspec.Struct):
 
 class _Turn(msgspec.Struct):
     content: list[_Block] | str | None = None
+    images: object = None
+    thinking: object = None
+    tool_name: object = None
+
+    @property
+    def is_native(self) -> bool:
+        return bool(self.images or self.thinking or self.tool_name)
 
 
-async def explain(
-    services: Services, body: bytes, api_name: str | None, credentials: Credentials
-) -> Json:
+async def explain(services: Services, request: web.BaseRequest, body: bytes) -> Json:
+    """It takes a real request's path, and stops before the send."""
+    api_name = request.query.get("api")
     if api_name and api_name not in _APIS:
         raise errors.bad_request(f"api must be one of {', '.join(_APIS)}.")
     try:
         if (prompt := prompt_in(body)) is None:
             raise Unreadable
         api = _APIS[api_name] if api_name else _api_of(prompt)
-        visit = Visit(services.catalogs.main, prompt.model, credentials)
+        asked = replace(Generation.of(request, Route(api), request.path, body), hands_off=False)
+        visit = await asked.visit(services.catalogs.main)
         await visit.refresh()
-        request = Request(api, Attempt(body, prompt), visit.backend.guard, services.slims_tools)
-        document = await request.document()
-        fitter = Fitter(request, visit, services.threads, services.counts)
-        outcome = await _outcome(fitter, await _is_awake(visit))
+        visit.is_trial, visit.may_wake = True, await _is_awake(visit)
+        fitter, outcome = await _first_attempt(services, asked, visit)
+        # A server that does not count would be sent the prompt, and its refusal would start a trim.
+        if fitter.is_estimate and visit.may_wake and not visit.overflow.is_silent:
+            visit.may_wake = False
+            fitter, outcome = await _first_attempt(services, asked, visit)
+        return await _told(fitter, visit, outcome)
     except (Unreadable, ValueError, RecursionError):
         raise errors.bad_request(
             "This is not a conversation that skein-proxy can read, so it would be forwarded as it "
-            "is. Post the JSON body of a chat, messages or responses request."
+            f"is. Post the JSON body of a request to one of these APIs: {', '.join(_APIS)}."
         ) from None
-    size, limit, limits = await fitter.size(), fitter.room.limit, visit.limits
+
+
+async def _first_attempt(
+    services: Services, asked: Generation, visit: Visit
+) -> tuple[Fitter, Attempt | Failure]:
+    attempts = Attempts(services, asked, visit, Record("", "POST", asked.target))
+    try:
+        outcome: Attempt | Failure = await attempts.first()
+    except Failure as failure:
+        outcome = failure
+    if attempts.fitter is None:
+        raise outcome if isinstance(outcome, Failure) else Unreadable
+    return attempts.fitter, outcome
+
+
+async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Json:
+    request, limits, limit = fitter.request, visit.limits, fitter.room.limit
+    document, size = await request.document(), await fitter.size()
+    # A prompt that no trim helps is sent all the same, in case the server takes it.
+    if fitter.obstacle and not size.within(
+        Size((limits.values[0] or UNLIMITED) - 1, limit.guard_bytes)
+    ):
+        outcome = errors.cannot_fit(fitter.obstacle, size, limit, visit)
     send = outcome if isinstance(outcome, Attempt) else fitter.original
     report, guard = send.report, request.guard
     answer: Json = {
-        "api": api.name,
+        "api": request.api.name,
         "model": visit.model.id or visit.model.name,
         "outcome": "trimmed" if report else "forwarded",
         "ceiling": limits.ceiling and limits.ceiling.value,
@@ -60,7 +99,7 @@ async def explain(
             "before": report.before if report else size.tokens,
             "after": report.after if report else size.tokens,
             "limit": fitter.room.for_prompt if limits.window else None,
-            "estimated": fitter.estimating or visit.has_guessed,
+            "estimated": fitter.is_estimate or not send.is_exact,
         },
         "guard": {
             "before": guard.as_tokens(size.guard_bytes) if guard else 0,
@@ -68,30 +107,19 @@ async def explain(
             "limit": limits.values[1] if limit.guard_bytes < UNLIMITED else None,
         },
     }
-    lines: list[Json] = [{"index": index, "fate": Fate.KEPT} for index in range(len(prompt.items))]
-    if report and send.account:
+    if isinstance(outcome, Failure):
+        answer |= {"outcome": "cannot_fit", "error": outcome.error}
+    else:
+        answer |= {"report": report, "sha256": hashlib.sha256(send.body).hexdigest()}
+    lines: list[Json] = [{"index": n, "fate": Fate.KEPT} for n in range(len(document.messages))]
+    if send.account:
         told = await request.compute(send.account)
         answer["totals"], lines = msgspec.to_builtins((told.totals, told.messages))
     answer["messages"] = [
         {**line, "role": message.get("role") or message.get("type")}
         for line, message in zip(lines, document.messages, strict=True)
     ]
-    if isinstance(outcome, CannotFit):
-        answer |= {
-            "outcome": "cannot_fit",
-            "error": errors.cannot_fit(outcome, size, limit, visit).error,
-        }
     return answer
-
-
-async def _outcome(fitter: Fitter, awake: bool) -> Attempt | CannotFit:
-    fitter.estimating = not awake
-    try:
-        over = await fitter.needs_cut()
-    except CallFailed:
-        fitter.estimating = True
-        over = await fitter.needs_cut()
-    return await fitter.cut() if over else fitter.original
 
 
 async def _is_awake(visit: Visit) -> bool:
@@ -99,7 +127,11 @@ async def _is_awake(visit: Visit) -> bool:
     target, failure = visit.model.target, visit.model.failure
     try:
         if target and not failure:
-            return await visit.backend.is_awake(target, visit.catalog.caller(visit.credentials))
+            # A model that runs at another client's size would be loaded anew.
+            if target.may_be_anothers and target.window != visit.limits.values[0]:
+                return False
+            ask = visit.catalog.caller(visit.credentials)
+            return await visit.backend.is_awake(target, ask)
     except CallFailed as error:
         failure = error
     if failure and failure.status in KEY_REFUSED:
@@ -112,7 +144,10 @@ async def _is_awake(visit: Visit) -> bool:
 def _api_of(prompt: Prompt) -> ConversationApi:
     if not prompt.has_messages:
         return RESPONSES
-    contents = [msgspec.json.decode(item, type=_Turn).content for item in prompt.items]
+    turns = [msgspec.json.decode(item, type=_Turn) for item in prompt.items]
+    if prompt.options or any(turn.is_native for turn in turns):
+        return OLLAMA
+    contents = [turn.content for turn in turns]
     blocks = (block.type for content in contents if isinstance(content, list) for block in content)
     return (
         MESSAGES

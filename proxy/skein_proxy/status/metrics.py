@@ -13,7 +13,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from skein_proxy.backends.catalog import Model
+from skein_proxy.backends.model import Model
 
 _WAITED_SECONDS = (0.1, 1, 5, 30, 120, 600)
 _ADDED_SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)

@@ -14,9 +14,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from skein_proxy import __version__
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.catalog import Catalog, Model
+from skein_proxy.backends.catalog import Catalog
 from skein_proxy.backends.client import Credentials, credentials_in
 from skein_proxy.backends.listing import Listing
+from skein_proxy.backends.model import Model
 from skein_proxy.http import errors
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.gate import is_wholly_local
@@ -125,11 +126,7 @@ class Status:
                 await asyncio.wait([catalog.look_up(model, ask)])
 
     async def _explain(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        return _json(
-            await explain(
-                self._services, body, request.query.get("api"), credentials_in(request.headers)
-            )
-        )
+        return _json(await explain(self._services, request, body))
 
     def _backend(self) -> Json:
         catalog = self._catalogs.main
@@ -166,7 +163,7 @@ def _row(model: Model) -> Json:
         "ceiling": ceiling and ceiling.value,
         "source": ceiling and ceiling.source,
         "verified": ceiling and ceiling.verified,
-        "vision": model.vision,
+        "vision": model.traits.vision,
         "age_seconds": ceiling and round(time.monotonic() - ceiling.seen_at),
         "lookup_failure": model.failure and str(model.failure),
     }

@@ -99,7 +99,7 @@ class Trim(Struct, frozen=True):
         return sum(reason.fate is fate for reason in self.kept.values())
 
 
-_RARE = ("by_server", "unsupported")  # left out of a report's text while they are zero
+_RARE = ("by_server", "unsupported", "cap")  # left out of a report's text while they are zero
 
 
 class Report(Struct, frozen=True):
@@ -107,7 +107,7 @@ class Report(Struct, frozen=True):
 
     `before` and `after` are tokens, `slimmed` is tools, `repaired` is calls that had been cut off,
     and the others are messages. `by_server` is tokens that the server itself dropped silently.
-    `unsupported` is images and sounds that the model cannot take.
+    `unsupported` is images and sounds that the model cannot take, and `cap` a lowered output cap.
     """
 
     before: int
@@ -120,6 +120,7 @@ class Report(Struct, frozen=True):
     repaired: int = 0
     by_server: int = 0
     unsupported: int = 0
+    cap: int = 0
 
     @classmethod
     def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":

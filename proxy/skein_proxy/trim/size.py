@@ -54,6 +54,7 @@ class Template(Struct, frozen=True):
     shows_reasoning: bool = True  # since the latest user message
     shows_old_reasoning: bool = True  # before it
     shows_old_think: bool = True  # the same for <think> text inside a reply
+    escapes_markup: bool = False  # in a call's arguments, `<` takes six characters
 
 
 class Costs(Struct, frozen=True):

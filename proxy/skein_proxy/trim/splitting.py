@@ -132,9 +132,10 @@ def _extend(turn: Turn, index: int, items: list[Item], frame: Size) -> None:
 
 
 def _calls(items: Sequence[Item]) -> list[Call]:
-    """Links each result to the call with its id, or else to the last call."""
+    """Links each result to the call with its id. Calls without ids are answered in their order."""
     calls: list[Call] = []
     by_id: dict[str | None, Call] = {}
+    answering: dict[int, Call] = {}  # by message
     said = None
     for item in items:
         if item.kind is Kind.NAME:
@@ -146,5 +147,7 @@ def _calls(items: Sequence[Item]) -> list[Call]:
             said = item
         elif item.kind is Kind.RESULT:
             calls = calls or [Call("", said)]
-            by_id.get(item.call, calls[-1]).results.append(item)
+            in_turn = calls[min(len(answering), len(calls) - 1)] if item.call == "" else None
+            call = in_turn and answering.setdefault(item.place[0], in_turn)
+            (call or by_id.get(item.call, calls[-1])).results.append(item)
     return calls

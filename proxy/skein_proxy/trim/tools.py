@@ -1,6 +1,6 @@
 """Slimming the tools that are not in use, when they crowd the conversation out of the window.
 
-`STAGES` gives the order. Every tool stays listed, in its place, because llama.cpp's grammar turns a
+`STAGES` gives the order. Every tool stays listed, in its place, because a server's grammar turns a
 call to an unlisted name into a listed one.
 """
 

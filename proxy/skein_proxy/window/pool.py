@@ -33,7 +33,7 @@ class Pool(Generic[P]):
 
     def __init__(self, ruling: bool | None = None) -> None:
         self._ruling = ruling
-        self._overflowed = False
+        self.has_overflowed = False
         self.slots: Slots | None = None
         self.last_sent: Sequence[int] = ()  # the hashes of the last prompt that was let in
         self.waiting: deque[P] = deque()
@@ -43,15 +43,15 @@ class Pool(Generic[P]):
     def is_shared(self) -> bool:
         if self._ruling is not None:
             return self._ruling
-        return self._overflowed or bool(self.slots and self.slots.shared)
+        return self.has_overflowed or bool(self.slots and self.slots.shared)
 
     def saw_slots(self, slots: Slots | None) -> None:
         if self.slots and slots != self.slots:
-            self._overflowed = False  # that was an earlier run of the server
+            self.has_overflowed = False  # that was an earlier run of the server
         self.slots = slots
 
     def saw_overflow(self) -> None:
-        self._overflowed = True
+        self.has_overflowed = True
 
     def join(self, place: P, first: bool = False) -> None:
         """`first` is for a request that has had its turn, and lost it to a full pool."""

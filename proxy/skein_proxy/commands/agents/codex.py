@@ -9,6 +9,7 @@ from pathlib import Path
 from skein_proxy.apis import RESPONSES
 from skein_proxy.apis.prompt import read_prompt
 from skein_proxy.backends import KINDS
+from skein_proxy.backends.protocol import Target
 from skein_proxy.commands.agents.base import (
     KEY_VARIABLE,
     NO_KEY,
@@ -21,7 +22,6 @@ from skein_proxy.commands.agents.base import (
     known,
     project_folders,
 )
-from skein_proxy.fit.advice import MCP_TOOLS_HIDDEN
 
 # A provider's fields that ours replace, or that do no harm. Others, such as headers, hold secrets.
 _PLAIN_FIELDS = {
@@ -64,9 +64,13 @@ class Codex(Agent):
     def warnings(self, for_run: bool) -> list[str]:
         """The words are those of the log, so that `run` does not repeat them at its end."""
         prompt = read_prompt(_MCP_REQUEST)
-        servers = [kind() for kind in KINDS if kind.name == self.model.server]
-        hidden = any(server.hides_mcp_tools(RESPONSES, prompt) for server in servers)
-        return super().warnings(for_run) + [MCP_TOOLS_HIDDEN] * (hidden and _has_mcp_servers())
+        servers = (
+            kind().server_of(Target("any")) for kind in KINDS if kind.name == self.model.server
+        )
+        hidden = (
+            each.backend.hidden_tools(RESPONSES, prompt) for each in servers if _has_mcp_servers()
+        )
+        return [*super().warnings(for_run), *filter(None, hidden)]
 
     def _choice(self, provider: str) -> Json:
         return known(

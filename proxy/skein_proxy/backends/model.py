@@ -1,0 +1,83 @@
+"""All that is known under one model name."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+from typing import Literal
+
+from cachetools import LRUCache
+
+from skein_proxy.apis.base import Json
+from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.protocol import Server, Target, Traits
+from skein_proxy.window.limits import Limits
+from skein_proxy.window.schedule import Schedule
+
+_MOST_VARIANTS = 8  # some clients ask for another size on every turn
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The settings of the same names."""
+
+    reserve_share: float
+    max_reserve: int
+    idle_seconds: float
+    lookup_seconds: float
+    pool: Literal["auto", "shared", "separate"]
+
+
+class Model:
+    """Where requests choose how a model is loaded, each choice is a variant with its own limits."""
+
+    def __init__(self, name: str, rules: Rules) -> None:
+        self.name = name
+        self.options: Json = {}  # of a variant
+        self.limits = Limits(rules.max_reserve, rules.reserve_share)
+        self.schedule = Schedule(rules.idle_seconds)
+        self.target: Target | None = None  # None until a look-up has been answered
+        self.server: Server | None = None  # what runs it, as far as the target tells
+        self.behind: Server | None = None  # a front end's server for it, once that has been seen
+        self.own_window: int | None = None  # the last listed one that was not another client's
+        self.traits = Traits()
+        self.failure: CallFailed | None = None  # of the last look-up
+        self.failed_for = 0  # the hash of the credentials that it was made with
+        self.look_up: asyncio.Task[None] | None = None  # the one under way
+        self.hold_until = 0.0  # how long requests wait for it
+        self.announced = self.limits.values
+        self.refused_media: dict[str, set[str]] = {}  # kinds that errors have shown, by API
+        self.counts_cap = False  # a refusal has shown that the whole output cap must fit
+        self.variants: LRUCache[str, Model] = LRUCache(_MOST_VARIANTS)
+        self.latest = self  # of itself and its variants, the one that a request last asked for
+        self._rules = rules
+        self._base = self
+        self._tokenizer_id = secrets.randbits(64)
+
+    @property
+    def id(self) -> str | None:
+        return self.target.id if self.target else None
+
+    @property
+    def timed_out(self) -> bool:
+        return bool(self.failure and self.failure.timed_out)
+
+    @property
+    def tokenizer_id(self) -> int:
+        """Counts are filed under this. It changes when another tokenizer may be behind the name."""
+        # A new variant has no earlier look-up that would show other weights.
+        weights = self.target.version if self.options and self.target else None
+        return hash((self._base._tokenizer_id, weights))
+
+    def loaded_with(self, options: Json) -> "Model":
+        if options and (key := repr(options)) not in self.variants:
+            self.variants[key] = variant = Model(self.name, self._rules)
+            variant.options, variant._base = options, self
+        self.latest = self.variants[repr(options)] if options else self
+        return self.latest
+
+    def forget_counts(self) -> None:
+        self._base._tokenizer_id = secrets.randbits(64)
+
+    def may_have_restarted(self) -> None:
+        self.schedule.arm()
+        self.refused_media.clear()
