@@ -56,7 +56,7 @@ class Proxy:
         self._activity = activity
         self.services = make_services(settings, self._activity)
         self._gate = Gate(settings.host, settings.allowed_hosts)
-        self._status = routes.Status(self.services, self._activity)
+        self.status = routes.Status(self.services, self._activity)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Every request starts and ends here."""
@@ -66,6 +66,7 @@ class Proxy:
         name = route.api.name if route else "other"
         record = Record(headers.request_id(request.headers), request.method, path, name)
         record.client = headers.client_name(request.headers)
+        record.opening = (hash((record.client, path)),)
         try:
             response = await self._dispatch(request, route, record)
         except (asyncio.CancelledError, ConnectionError):
@@ -93,7 +94,7 @@ class Proxy:
             visit = await asked.visit(self.services.catalogs.at(route.prefix))
             return await Exchange(self.services, request, asked, visit, record).run()
         if routes.is_ours(record.path):
-            return await self._status.handle(request, record.path, body)
+            return await self.status.handle(request, record.path, body)
         self._gate.check_path(request)
         return await forward(self.services, request, target, body, record)
 
@@ -151,6 +152,7 @@ async def running(
         if greeting:
             greeting.cancel()
         await runner.cleanup()
+        proxy.status.close()
         await proxy.services.close()
 
 
@@ -176,7 +178,7 @@ async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(settings, log, Activity(log), greets=True) as port:
+    async with running(settings, log, Activity(log, settings.inspect), greets=True) as port:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
             "listening", url=f"http://{host}:{port}", backend=settings.backend, version=__version__

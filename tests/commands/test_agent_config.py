@@ -6,7 +6,7 @@ import pytest
 
 from skein_proxy.commands import CommandFailed
 from skein_proxy.commands.agents import AGENTS
-from skein_proxy.commands.agents.base import Model
+from skein_proxy.commands.agents.base import ModelFacts
 from tests.support.agent_config import sections
 from tests.support.client import run_command
 from tests.support.doubles import Swap
@@ -21,7 +21,7 @@ async def config(proxy, *words, **environment):
 
 
 def saved(agent, window, name="tiny", key=None):
-    model = Model(name, window, window - min(window // 8, 8192), verified=True)
+    model = ModelFacts(name, window, window - min(window // 8, 8192), verified=True)
     return AGENTS[agent](URL, model, key).saved()
 
 
@@ -70,7 +70,7 @@ def test_a_name_that_the_agent_would_fill_in_is_refused(agent, name):
 
 @pytest.mark.parametrize(("window", "flags"), [(16384, 1), (32768, 0), (None, 0)])
 def test_claude_code_has_fewer_tools_only_on_a_small_window(tmp_path, window, flags):
-    agent = AGENTS["claude-code"](URL, Model("tiny", window), None, ["--permission-mode=plan"])
+    agent = AGENTS["claude-code"](URL, ModelFacts("tiny", window), None, ["--permission-mode=plan"])
     assert len(agent.launch(tmp_path).arguments) == len(agent.warnings(for_run=True)) == flags
 
 

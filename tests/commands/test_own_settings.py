@@ -8,7 +8,7 @@ import pytest
 
 from skein_proxy.backends.llama_server import MCP_TOOLS_HIDDEN
 from skein_proxy.commands.agents import AGENTS, claude_permissions
-from skein_proxy.commands.agents.base import Model
+from skein_proxy.commands.agents.base import ModelFacts
 
 URL = "http://127.0.0.1:8090"
 NO_AUTO_MODE = '--settings={"disableAutoMode":"disable"}'
@@ -35,7 +35,7 @@ def mode(name):
 
 
 def claude_code(*arguments, window=32768):
-    agent = AGENTS["claude-code"](URL, Model("tiny", window), None, arguments)
+    agent = AGENTS["claude-code"](URL, ModelFacts("tiny", window), None, arguments)
     return agent.launch(None).arguments, " ".join(agent.warnings(for_run=True))
 
 
@@ -86,7 +86,7 @@ def test_the_users_own_settings_flag_would_replace_ours_so_a_mode_is_named(write
 
 
 def test_agent_config_advises_on_auto_mode(write):
-    (advice,) = AGENTS["claude-code"](URL, Model("tiny", 32768), None).warnings(for_run=False)
+    (advice,) = AGENTS["claude-code"](URL, ModelFacts("tiny", 32768), None).warnings(for_run=False)
     assert "--permission-mode=default" in advice
 
 
@@ -108,12 +108,12 @@ def test_the_users_own_list_of_tools_stands_alone(write):
 )
 def test_codex_is_warned_only_of_mcp_tools_that_will_be_lost(write, place, text, server, is_told):
     write(f"{place}/config.toml", text)
-    agent = AGENTS["codex"](URL, Model("tiny", 32768, server=server), None)
+    agent = AGENTS["codex"](URL, ModelFacts("tiny", 32768, server=server), None)
     assert agent.warnings(for_run=True) == [MCP_TOOLS_HIDDEN] * is_told
 
 
 def test_cline_resumes_only_a_session_of_this_run(write):
-    agent = AGENTS["cline"](URL, Model("tiny"), None)
+    agent = AGENTS["cline"](URL, ModelFacts("tiny"), None)
     assert agent.resuming(0) == []
     write(".cline/data/sessions/17_a/17_a.json", "{}")
     assert (agent.resuming(0), agent.resuming(time.time() + 1)) == (["--id", "17_a"], [])
@@ -122,7 +122,7 @@ def test_cline_resumes_only_a_session_of_this_run(write):
 @pytest.mark.parametrize("vision", [True, False, None])
 @pytest.mark.parametrize("agent", ["pi", "opencode"])
 def test_images_are_offered_only_where_the_server_reports_vision(agent, vision):
-    blocks = AGENTS[agent](URL, Model("tiny", vision=vision), None).saved()
+    blocks = AGENTS[agent](URL, ModelFacts("tiny", vision=vision), None).saved()
     assert ('"image"' in blocks[0].content) == bool(vision)
 
 

@@ -1,30 +1,47 @@
 """The page and the view of a request, in a real browser."""
 
 import os
+import re
 import shutil
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from skein_proxy.status.history import WHOLE_REQUESTS
 from tests.support.client import PATHS
-from tests.support.conversations import opening, prose, request, step, steps, tool_loop, user
-from tests.support.doubles import Skein
+from tests.support.conversations import (
+    code,
+    opening,
+    prose,
+    request,
+    step,
+    steps,
+    tool_loop,
+    user,
+)
+from tests.support.doubles import Skein, answering
+from tests.support.other_servers import LmStudio
+from tests.support.servers import start_tiny
 
 MARKUP = "</pre><img src=x onerror=document.title='run'><script>document.title='run'</script>"
-WIDTHS = {"phone": 360, "desktop": 1280}
-LINK = "See what the model saw"
+DEEP = "/home/me/projects/" + "a_long_folder/" * 20
+SLOW = {"timeout": 20_000}
+at_each_width = pytest.mark.parametrize("width", [390, 720, 1280])
 
 
-@pytest.fixture(params=WIDTHS)
-async def page(request):
+@pytest.fixture
+def width():
+    return 1280
+
+
+@pytest.fixture
+async def page(width):
     names = ("chromium", "chromium-browser", "google-chrome")
     program = next(filter(None, map(shutil.which, names)), None)
     if not program:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("install Chromium to test the page")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        yield await browser.new_page(viewport={"width": WIDTHS[request.param], "height": 800})
+        yield await browser.new_page(viewport={"width": width, "height": 800})
         await browser.close()
 
 
@@ -35,65 +52,189 @@ async def assert_sound(page):
     assert "skein-proxy" in await page.title()
 
 
-async def test_the_page_lists_requests_and_refreshes_itself(page, serve, server, start_proxy):
-    model = MARKUP[6:44]
-    skein = await serve(Skein(server.url, 2048, 1628, models=("tiny", model)))
-    proxy = start_proxy(skein)
-    await proxy.chat(model=model, headers={"User-Agent": MARKUP[6:], "X-Request-Id": '">' + MARKUP})
-    await proxy.chat([{"role": "system", "content": prose(3000)}, user("hi")])
+async def views(proxy):
+    """Their addresses, newest first."""
+    return re.findall(r'id="r-[^"]*" href="([^"]*)"', (await proxy.get("/_proxy/")).body.decode())
+
+
+async def newest_view(proxy, **headers):
+    return (await proxy.get((await views(proxy))[0], headers=headers)).body.decode()
+
+
+def number(text):
+    return int(text.replace(",", ""))
+
+
+@at_each_width
+async def test_conversations_with_their_cuts_and_the_servers_figures(
+    page, server, start_proxy, width
+):
+    proxy = start_proxy(server, usage="backend")
+    await proxy.chat("Another.", headers={"User-Agent": MARKUP[6:], "X-Request-Id": '">' + MARKUP})
+    task = user(f"Fix it for {width} pixels.")  # which the server has not cached from another test
+    replies = [await proxy.chat([task, *steps(range(turn), 120)]) for turn in range(1, 26)]
+    timings = [reply.json["timings"] for reply in replies]
     await page.goto(f"{proxy.url}/_proxy")
-    await proxy.chat(tool_loop(), model=model, headers={"User-Agent": "opencode/1.19.5 (linux)"})
-    skein.calls.clear()
-    rows = page.locator("#requests tbody tr")
-    await expect(rows).to_have_count(3, timeout=20_000)
-    trimmed, failed, plain = await rows.all_inner_texts()
-    assert ("opencode/1.19.5" in trimmed, LINK in trimmed) == (True, True)
-    assert "400 fixed_prompt_too_large: The system prompt and tool" in failed
-    assert ("<img src=x" in plain, "Sent as it came" in plain) == (True, True)
-    assert [await page.locator(f"rect.{name}").count() for name in ("cut", "bad")] == [1, 1]
-    await expect(page.locator("main")).to_contain_text("1,628")
+    await expect(page.locator(".conversation")).to_have_count(2)
+    await expect(page.locator(".conversation h2").last).to_contain_text("<img src=x")
     await assert_sound(page)
-    assert skein.calls == []
-    proxy.process.stop()
-    await expect(page.locator("#stale")).to_be_visible(timeout=20_000)
+
+    await page.get_by_role("link", name="All 25 requests").click()
+    rows = (await page.locator("tbody tr").all())[::-1]
+    cells = [await row.locator("td").all_text_contents() for row in rows]
+    assert [list(map(number, each[2:5])) for each in cells] == [
+        [each["prompt_n"] + each["cache_n"], each["prompt_n"], each["cache_n"]] for each in timings
+    ]
+    slow = [n for n, each in enumerate(timings) if n and each["prompt_n"] > 250]
+    assert [n for n, each in enumerate(cells) if "New cut" in each[6]] == slow != []
+    assert await page.locator("rect.cut").count() == len(slow)
+    await expect(page.locator(".cost")).to_contain_text(f"{len(slow)} cuts caused about")
+    await assert_sound(page)
 
 
+@at_each_width
 async def test_the_view_of_a_thousand_messages_with_markup(page, server, start_proxy):
-    proxy = start_proxy(server, inspect=True)
+    proxy = start_proxy(server, inspect=True, usage="backend")
     newest = MARKUP + "x" * 300 + prose(4000)
-    messages = [opening()[0], user(MARKUP), *steps(range(498), 8), *step(999, newest)]
-    told = (await proxy.chat(messages)).assert_answered().trimmed
-    await page.goto(f"{proxy.url}/_proxy/")
-    await page.get_by_role("link", name=LINK).click()
+    messages = [opening()[0], user(MARKUP), *step(0, code(60), arguments={"path": DEEP + "a.py"})]
+    messages += [*steps(range(1, 498), 8), *step(999, newest, tool=MARKUP)]
+    tools = [{"type": "function", "function": {"name": name}} for name in ("read", MARKUP)]
+    reply = (await proxy.chat(messages, tools=tools)).assert_answered()
+    await page.goto(proxy.url + (await views(proxy))[0])
 
-    await expect(page.locator("#messages tr[id]")).to_have_count(1000)
-    assert await page.locator("tr.dropped").count() == told["dropped"]
-    await expect(page.locator("#m1")).to_contain_text("It is the task.")
-    await expect(page.locator("#m999")).to_contain_text("does not fit whole")
-    parts = [int(n.replace(",", "")) for n in await page.locator(".legend b").all_inner_texts()]
-    assert (sum(parts), parts[-1]) == (pytest.approx(2048, abs=60), 256)
-
-    await page.locator("#m999 + tr summary").click()
-    original, sent = await page.locator("#m999 + tr pre").all_text_contents()
-    assert original == newest
-    assert sent.startswith(MARKUP) and len(sent) < len(original) / 2
+    await expect(page.locator(".steps tr[id]")).to_have_count(500)
+    assert await page.evaluate("document.documentElement.scrollHeight") < 2500
+    sizes = map(number, await page.locator(".tokens").all_inner_texts())
+    assert sum(sizes) == reply.json["usage"]["prompt_tokens"]
+    await expect(page.locator("#opening #s1")).to_contain_text("Sent whole")
+    await expect(page.locator("#s2")).to_contain_text(re.compile(r"read.*folder/a\.py", re.DOTALL))
+    await expect(page.locator("#recent #s500")).to_contain_text(MARKUP)
+    await expect(page.locator("#s500")).to_contain_text("does not fit whole")
+    folded = page.locator("#journal tr:has(.instead)").first
+    await expect(folded).to_contain_text(re.compile(r"beside step \d+.*read src/file_", re.DOTALL))
+    await page.locator("#left_out summary").click()
     await assert_sound(page)
+
+    for text, answer in (
+        (MARKUP.upper(), "Yes."),
+        (code(60).splitlines()[30], "it was trimmed away"),
+        ('"><b>never said', "did not send"),
+    ):
+        await page.get_by_role("searchbox").fill(text)
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("status")).to_contain_text(answer)
+        await assert_sound(page)
+
+    await page.locator("#s500 a").click()
+    assert (await page.locator("#original").text_content()).endswith(newest)
+    sent = await page.locator("#sent").text_content()
+    assert MARKUP in sent and len(sent) < len(newest) / 2
+    await assert_sound(page)
+    await page.go_back()
+    await page.get_by_role("link", name="whole prompt").click()
+    await expect(page.locator("main")).to_contain_text("[Later steps, condensed")
+    await assert_sound(page)
+
+
+async def test_the_page_follows_the_backend_and_keeps_the_focus(page, own_server, start_proxy):
+    proxy = start_proxy(start_tiny(2048, server=own_server))
+    await proxy.chat("First.")
+    await page.goto(f"{proxy.url}/_proxy/")
+    backend, link = page.locator("#backend"), page.locator("tbody a").last
+    await expect(backend).to_contain_text("has a context window of 2,048")
+    await link.focus()
+    await proxy.chat("First.")
+    await proxy.chat("Second.")
+    await expect(page.locator("tbody tr")).to_have_count(3, **SLOW)
+    await expect(link).to_be_focused()
+
+    own_server.stop(crash=True)
+    await expect(backend).to_contain_text(
+        re.compile("is down.*Start it.*last seen", re.DOTALL), **SLOW
+    )
+    start_tiny(1024, server=own_server)
+    await expect(backend).to_contain_text("has a context window of 1,024", **SLOW)
+    proxy.process.stop()
+    await expect(page.locator("#stale")).to_be_visible(**SLOW)
+
+
+async def test_looking_loads_nothing_and_a_key_leaves_the_age(serve, server, start_proxy):
+    skein = await serve(Skein(server.url, 2048, 1628))
+    skein.key = "sesame"
+    locked = start_proxy(skein)
+    await locked.chat(headers={"Authorization": "Bearer sesame"})
+    said = " ".join((await locked.get("/_proxy/")).body.decode().split())
+    assert re.search(r"wants a key.*1,628.* when last seen, \S+ s ago", said)
+
+    skein.key = None
+    proxy = await start_proxy(skein).started()
+    skein.calls.clear()
+    assert b"1,628" in (await proxy.get("/_proxy/")).body
+    assert (skein.loads, any("upstream" in path for path in skein.extras)) == (["tiny"], False)
+
+
+async def test_an_address_that_is_gone_has_a_way_back(page, server, start_proxy):
+    before, after = start_proxy(server), start_proxy(server)
+    for proxy in (before, after):
+        await proxy.chat(tool_loop())
+    assert (await page.goto(after.url + (await views(before))[0])).status == 404
+    await page.get_by_role("link", name="All conversations").click()
+    await expect(page.locator(".conversation")).to_have_count(1)
+
+
+@at_each_width
+async def test_a_cut_by_the_server_shows(page, serve, server, start_proxy):
+    double = await serve(LmStudio(server.url))
+    double.window *= 4
+    proxy = start_proxy(double)
+    await proxy.chat(prose(3000))
+    await page.goto(f"{proxy.url}/_proxy/")
+    await expect(page.locator("tbody .bad")).to_contain_text("The server itself cut")
+    assert await page.locator("rect.bad").count() == 1
+    await page.locator("tbody a").click()
+    await expect(page.locator(".warning")).to_contain_text("The model saw less")
+    await assert_sound(page)
+
+
+async def test_a_request_that_was_only_mended_is_not_called_trimmed(server, start_proxy):
+    proxy, (call, result) = start_proxy(server), step(1, "failed")
+    call["tool_calls"][0]["function"]["arguments"] = '{"path": "a'
+    await proxy.chat([*opening(), call, result])
+    row = (await proxy.get("/_proxy/")).body.decode().partition("<tr>\n")[2]
+    assert "Mended 1 tool call" in row
+    assert not re.search("Trimmed|New cut|as it came", row)
+
+
+@pytest.mark.parametrize("error", [{}, {"type": "exceed_context_size_error"}])
+async def test_a_request_that_failed_after_a_trim_has_a_view(tap, start_proxy, error):
+    tap.hooks[PATHS["chat"]] = answering(400, {"error": error})
+    proxy = start_proxy(tap)
+    assert (await proxy.chat(tool_loop())).status == 400
+    view = await newest_view(proxy)
+    assert ("Not sent" in view, '<span class="bad">400' in view) == (True, True)
 
 
 @pytest.mark.parametrize("api", PATHS)
-async def test_who_sees_the_text_and_for_how_long(server, start_proxy, api):
-    async def shows_text(proxy, **headers):
-        view = await proxy.get("/_proxy/requests/1", headers=headers)
-        assert b"It is the task." in view.body
-        return b"why the build fails" in view.body
+async def test_who_sees_names_and_text(server, start_proxy, api):
+    async def shown(proxy, **headers):
+        view = await newest_view(proxy, **headers)
+        assert "Summed up in the journal" in view
+        return [text in view for text in ("<b>read</b>", "why the build fails", "SECRET")]
 
     plain, inspecting = start_proxy(server), start_proxy(server, inspect=True, allowed_hosts="*")
     for proxy in (plain, inspecting):
-        await proxy.post(api, request(api, tool_loop()))
-    assert (await shows_text(plain), await shows_text(inspecting)) == (False, True)
-    assert not await shows_text(inspecting, Host="page.test")
-    assert not await shows_text(inspecting, Forwarded="for=192.0.2.7")
-    for turn in range(WHOLE_REQUESTS):
-        await inspecting.post(api, request(api, tool_loop(31 + turn)))
-    assert not await shows_text(inspecting)
-    assert (await inspecting.get("/_proxy/requests/99")).status == 404
+        await proxy.post(api, request(api, tool_loop() + step(99, "ok", tool="SECRET")))
+    assert await shown(plain) == [True, False, False]
+    assert (await shown(inspecting))[:2] == [True, True]
+    assert await shown(inspecting, Host="page.test") == [False] * 3
+    assert await shown(inspecting, Forwarded="for=192.0.2.7") == [False] * 3
+    for query in ("?prompt", "?step=1", "?q=build"):
+        view = await plain.get((await views(plain))[0] + query)
+        assert not re.search(b"build|Yes", view.body)
+
+
+async def test_a_request_that_fits_can_be_searched_too(server, start_proxy):
+    proxy = start_proxy(server, inspect=True)
+    await proxy.chat(opening() + step(1, "ok", tool="write", arguments={"text": 'a = "b"\nc = 1'}))
+    view = await proxy.get((await views(proxy))[0], params={"q": 'a = "b" c = 1'})
+    assert (b"<b>Yes.</b>" in view.body, view.body.count(b"Sent whole")) == (True, 3)

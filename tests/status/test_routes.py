@@ -35,8 +35,8 @@ async def test_windows_and_refresh(skein, start_proxy):
 
 async def test_our_own_routes_never_reach_the_backend(tap, start_proxy):
     proxy = start_proxy(tap)
-    paths = ["", "/", "/health", "/windows", "/metrics", "/refresh", "/nothing"]
-    assert [(await proxy.get(f"/_proxy{path}")).status for path in paths] == [200] * 5 + [405, 404]
+    paths = ["/health", "/windows", "/metrics", "/refresh", "/nothing"]
+    assert [(await proxy.get(f"/_proxy{path}")).status for path in paths] == [200] * 3 + [405, 404]
     assert tap.calls == []
     assert [event["event"] for event in proxy.process.events()] == [
         "listening",
@@ -124,7 +124,7 @@ async def test_neither_keys_nor_prompts_are_shown_anywhere(skein, start_proxy, l
     await run_command("-s", proxy.url, "-H", "Authorization: SECRET-KEY\x01", program="curl")
     pages = [
         (await proxy.get(f"/_proxy/{path}")).body.decode()
-        for path in ("", "metrics", "windows", "health", "requests/5")
+        for path in ("", "metrics", "windows", "health", "requests/5", "?conversation=SECRET")
     ]
     log = proxy.process.log_text()
     assert "trimmed" in log

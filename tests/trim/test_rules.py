@@ -8,8 +8,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from skein_proxy.status.account import account
 from skein_proxy.trim import markers
-from skein_proxy.trim.account import account
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.policy import Policy
 from skein_proxy.trim.report import Fate, Reason

@@ -34,7 +34,7 @@ class Unreadable(Exception):
     """Not a conversation that we can edit safely, so the backend gets it as it is."""
 
 
-class Stage(Enum):
+class StreamState(Enum):
     """How far a stream has got."""
 
     NEW = auto()  # it has had no event
@@ -85,7 +85,7 @@ class Api:
         """For a stream that has begun, in a form that clients treat as they would `status`."""
         return b"data: %b\n\n" % self.error_body(error)
 
-    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+    def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
         """An event that adds nothing to the reply. Some clients ignore a comment, and give up."""
         return self.framing.comment("skein-proxy", "waiting")
 

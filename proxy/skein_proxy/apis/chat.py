@@ -7,7 +7,7 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
-    Stage,
+    StreamState,
     an_object,
     call_pieces,
     objects,
@@ -34,7 +34,7 @@ class Chat(ConversationApi):
             error = error | {"message": inner.decode()}
         return super().error_event(error, status, client)
 
-    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+    def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
         choice = {"index": 0, "delta": {}, "finish_reason": None}
         chunk = {
             "id": f"chatcmpl-{reply_id}",

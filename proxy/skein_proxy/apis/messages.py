@@ -8,7 +8,7 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
-    Stage,
+    StreamState,
     call_pieces,
     chat_call,
     objects,
@@ -46,7 +46,7 @@ class Messages(ConversationApi):
         kind = {"type": _ERROR_TYPES[status]} if status in _ERROR_TYPES else {}
         return named_event({"type": "error", "error": error | kind})
 
-    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+    def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
         return named_event({"type": "ping"})
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:

@@ -8,7 +8,7 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
-    Stage,
+    StreamState,
     Unreadable,
     an_object,
     call_pieces,
@@ -69,7 +69,7 @@ class OllamaChat(ConversationApi):
     def error_event(self, error: Json, status: int, client: str) -> bytes:
         return self.error_body(error | {"status": status}) + b"\n"
 
-    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
+    def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
         message = {"role": "assistant", "content": ""}
         return _line(
             {

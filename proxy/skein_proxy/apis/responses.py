@@ -8,7 +8,7 @@ import msgspec
 from skein_proxy.apis.base import (
     ConversationApi,
     Json,
-    Stage,
+    StreamState,
     call_pieces,
     chat_call,
     objects,
@@ -65,10 +65,12 @@ class Responses(ConversationApi):
             {"type": "response.failed", "response": failed, "error": error}
         )
 
-    def empty_event(self, stage: Stage, model: str, reply_id: str) -> bytes:
-        if stage is Stage.ANSWERING:  # a client may take a `response` for all that there is so far
+    def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
+        if (
+            stage is StreamState.ANSWERING
+        ):  # a client may take a `response` for all that there is so far
             return named_event({"type": "keepalive"})
-        kind = "response.created" if stage is Stage.NEW else "response.in_progress"
+        kind = "response.created" if stage is StreamState.NEW else "response.in_progress"
         response = _EMPTY | {"id": f"resp_{reply_id}", "model": model}
         return named_event({"type": kind, "response": response})
 

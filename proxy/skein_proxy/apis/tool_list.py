@@ -43,6 +43,10 @@ class ToolList:
     def use(self) -> ToolUse:
         return ToolUse(self.tools)
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(tool.name for tool in self.tools)
+
     def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "ToolList":
         """The list after one more stage."""
         last = self._last_slimmed

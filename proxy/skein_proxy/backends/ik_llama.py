@@ -17,7 +17,7 @@ class IkLlama(Backend):
     counting = "with the server's own tokenizer and chat template"
     overflow = CUTS
     has_one_model = True
-    read_usage = staticmethod(llama_cpp.read_timings)
+    read_usage = staticmethod(llama_cpp.with_timings)
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:

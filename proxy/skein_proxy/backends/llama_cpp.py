@@ -41,13 +41,15 @@ async def read_window(ask: Caller, props: str = PROPS) -> int | None:
     return limit_at(await ask.get(props), "default_generation_settings", "n_ctx")
 
 
-def read_timings(last: Json) -> Usage:
+def with_timings(used: Usage, last: Json) -> Usage:
     """A chat stream has no usage unless the client asks, but it ends with timings."""
     match last:
         case {"timings": {"prompt_n": int(read), "predicted_n": int(written)} as timings}:
             reused = positive_int(timings.get("cache_n")) or 0
-            return Usage(read + reused, written)
-    return Usage()
+            spent = timings.get("prompt_ms")
+            seconds = spent / 1e3 if isinstance(spent, int | float) else None
+            return Usage(used.prompt or read + reused, used.reply or written, reused, seconds)
+    return used
 
 
 def read_setback(reply: ErrorReply) -> Setback | None:

@@ -41,7 +41,7 @@ class _EitherMode(Backend):
     counting = "with the server's own tokenizer and chat template"
     refusal_type = llama_cpp.OVERFLOW_TYPE
     read_setback = staticmethod(llama_cpp.read_setback)
-    read_usage = staticmethod(llama_cpp.read_timings)
+    read_usage = staticmethod(llama_cpp.with_timings)
 
     @staticmethod
     def is_for_this_machine(path: str) -> bool:

@@ -7,6 +7,7 @@ from cachetools import LRUCache
 from skein_proxy.apis.base import Json
 from skein_proxy.apis.framing import parse_object
 from skein_proxy.apis.prompt import Prompt
+from skein_proxy.apis.usage import Usage
 from skein_proxy.backends import llama_cpp, other
 from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
@@ -121,6 +122,14 @@ class Ollama(Backend):
         if target.id is None:
             return self.estimate
         return OllamaTokenizer(target, ask, self._vocabularies, self._renders)
+
+    @staticmethod
+    def read_usage(used: Usage, last: Json) -> Usage:
+        """It does not tell what it reused, though on responses it says 0."""
+        nanoseconds = limit_at(last, "prompt_eval_duration")
+        return Usage(
+            used.prompt, used.reply, used.reused or None, nanoseconds and nanoseconds / 1e9
+        )
 
     @staticmethod
     def read_setback(reply: ErrorReply) -> Setback | None:

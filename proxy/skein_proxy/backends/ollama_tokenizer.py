@@ -31,7 +31,7 @@ class _Debug(msgspec.Struct):
     rendered_template: str
 
 
-class _Rendered(msgspec.Struct, rename={"debug": "_debug_info"}):
+class _DebugReply(msgspec.Struct, rename={"debug": "_debug_info"}):
     debug: _Debug
 
 
@@ -81,7 +81,7 @@ class OllamaTokenizer:
             "options": self._target.options | {"num_predict": 1},
         }
         # This loads the model if another has pushed it out, and a timeout would abort the load.
-        rendered = await self._ask.anew(LOAD_SECONDS).post("/api/chat", body, _Rendered)
+        rendered = await self._ask.anew(LOAD_SECONDS).post("/api/chat", body, _DebugReply)
         return rendered.debug.rendered_template
 
     async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:

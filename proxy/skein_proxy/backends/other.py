@@ -28,7 +28,7 @@ class Other(Backend):
     overflow = MAY_CUT
     refusal_has_figures = False
     guard = LlamaSkein.guard
-    read_usage = staticmethod(llama_cpp.read_timings)
+    read_usage = staticmethod(llama_cpp.with_timings)
 
     @classmethod
     async def recognises(cls, listing: Listing, ask: Caller) -> bool:

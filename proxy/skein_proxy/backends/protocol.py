@@ -224,9 +224,9 @@ class Backend(ABC):
         return self.estimate
 
     @staticmethod
-    def read_usage(last: Json) -> Usage:
-        """The counts in the end of a reply that lacks its API's own usage."""
-        return Usage()
+    def read_usage(used: Usage, last: Json) -> Usage:
+        """The API's own usage, with what else the end of a reply tells."""
+        return used
 
     # How it overflows.
 

@@ -74,7 +74,7 @@ class Vllm(Backend):
         return read_refusal(reply)
 
 
-class _Tokens(msgspec.Struct):
+class _TokenIds(msgspec.Struct):
     tokens: list[int]
 
 
@@ -113,4 +113,4 @@ class VllmTokenizer:
         return [next(counts) if text else 0 for text in texts]
 
     async def _tokenize(self, body: Json) -> list[int]:
-        return (await self._ask.post("/tokenize", body | {"model": self._model}, _Tokens)).tokens
+        return (await self._ask.post("/tokenize", body | {"model": self._model}, _TokenIds)).tokens

@@ -5,7 +5,7 @@ import shlex
 
 from skein_proxy.commands import CommandFailed, tell
 from skein_proxy.commands.agents import AGENTS
-from skein_proxy.commands.agents.base import KEY_VARIABLE, Model
+from skein_proxy.commands.agents.base import KEY_VARIABLE, ModelFacts
 from skein_proxy.commands.proxy_client import (
     WAKE_PATH,
     ProxyClient,
@@ -43,7 +43,7 @@ async def run(agent_name: str | None, address: str, name: str | None, key: str |
         tell(warning)
 
 
-async def _find_model(proxy: ProxyClient, name: str | None) -> Model:
+async def _find_model(proxy: ProxyClient, name: str | None) -> ModelFacts:
     """The model named, or else the one that has run, the backend's default, or the only one."""
     listed = await proxy.listed()
     if not name:

@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 
 from skein_proxy.commands import CommandFailed, bearer, shown, terminal
-from skein_proxy.commands.agents.base import Json, Model
+from skein_proxy.commands.agents.base import Json, ModelFacts
 
 WAKE_PATH = "/v1/chat/completions"
 
@@ -57,7 +57,7 @@ class ProxyClient:
                 return {}
         raise await self._failure("gave no list of models", status, answer)
 
-    async def model(self, name: str, listed: Listed) -> Model:
+    async def model(self, name: str, listed: Listed) -> ModelFacts:
         """What the proxy knows of it. A server with one model answers to any name."""
         if not name.isprintable():
             raise CommandFailed(f"the model's name holds a control character: {shown(name)}")
@@ -67,8 +67,8 @@ class ProxyClient:
         row = next((rows[each] for each in (name, *meant) if each in rows), None)
         server = answer.get("backend", {}).get("kind")
         if row is None:
-            return Model(name, server=server)
-        return Model(
+            return ModelFacts(name, server=server)
+        return ModelFacts(
             name, row["window"], row["ceiling"], bool(row["verified"]), row.get("vision"), server
         )
 

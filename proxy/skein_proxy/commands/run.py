@@ -17,7 +17,7 @@ from structlog.typing import FilteringBoundLogger
 from skein_proxy import app
 from skein_proxy.commands import CommandFailed, discovery, foreground, tell, terminal
 from skein_proxy.commands.agents import AGENTS
-from skein_proxy.commands.agents.base import KEY_VARIABLE, Launch, Model
+from skein_proxy.commands.agents.base import KEY_VARIABLE, Launch, ModelFacts
 from skein_proxy.commands.proxy_client import choose, connected
 from skein_proxy.logs import silent_logger
 from skein_proxy.settings import Settings
@@ -56,7 +56,7 @@ async def run(settings: Settings, order: Order) -> int:
         [settings.port] if order.has_port else [p for p in _PORTS if p != settings.port or not p]
     )
     log = silent_logger()
-    activity = Activity(log)
+    activity = Activity(log, settings.inspect)
     with tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder:
         settings = await discovery.with_backend(settings, log, tell)
         async with _proxy(settings, log, activity, ports) as url:
@@ -99,7 +99,7 @@ async def _proxy(
         yield f"http://{_HOST}:{port}"
 
 
-async def _ready_model(url: str, name: str | None, key: str | None) -> Model:
+async def _ready_model(url: str, name: str | None, key: str | None) -> ModelFacts:
     """The model to use, woken if that is what it takes to learn its window."""
     async with connected(url, key) as proxy:
         listed = await proxy.listed()
@@ -138,7 +138,7 @@ def _trims(tally: Tally) -> str:
     )
 
 
-def _window_text(model: Model) -> str:
+def _window_text(model: ModelFacts) -> str:
     if model.window:
         return f"has a window of {model.window:,} tokens"
     if model.ceiling and model.verified:

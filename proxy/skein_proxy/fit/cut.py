@@ -18,7 +18,6 @@ from skein_proxy.fit.counter import Counter
 from skein_proxy.fit.judge import Count
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread
-from skein_proxy.trim.account import account
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.report import CannotFit, Obstacle, Reason, Report
 from skein_proxy.trim.size import UNLIMITED, Costs, Size
@@ -78,13 +77,13 @@ async def cut(
         counted = await _count(request, document, attempt, counter, thread, limit.tokens)
         actual = Size(counted or int(trim.size.tokens * factor), request.guard_bytes(attempt))
         if actual.within(limit):
-            if trim.changes or document.slimmed_tools:
+            if attempt.cut is not None:
                 before = before or int(
                     (trim.whole.tokens + whole_tools - costs.template.base) * factor
                 )
                 attempt.report = Report.of(trim, before, actual.tokens, document.slimmed_tools)
                 saved = whole_tools - costs.template.base
-                if costs.of_fixed(document.conversation).tokens + saved > budget.tokens:
+                if attempt.fixed_tokens + saved > budget.tokens:
                     attempt.beyond_compacting = int(saved * factor)
             return attempt
         planned = trim.size
@@ -125,8 +124,17 @@ def _write(
     prompt = peek(body)
     if prompt is None:
         raise Unreadable
-    lazy_account = partial(account, document.conversation, costs, trim)
-    return Attempt(body, prompt, trim, images=document.images(trim), account=lazy_account)
+    is_cut = trim.changes or document.slimmed_tools
+    return Attempt(
+        body,
+        prompt,
+        trim,
+        images=document.images(trim),
+        costs=costs,
+        fixed_tokens=costs.of_fixed(document.conversation).tokens,
+        declared_tools=document.reading.tools.names,
+        cut=hash((trim.seam, document.tools.digest)) if is_cut else None,
+    )
 
 
 async def _count(

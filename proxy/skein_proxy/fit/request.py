@@ -1,7 +1,7 @@
 """A request whose prompt may be trimmed, and the bodies that are sent for it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -14,8 +14,8 @@ from skein_proxy.apis.prompt import Prompt, guard_count
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE, Bounds, Outline
 from skein_proxy.fit.thread import Progress
-from skein_proxy.trim.account import Account
 from skein_proxy.trim.report import Report, Trim
+from skein_proxy.trim.size import Costs
 
 T = TypeVar("T")
 
@@ -35,8 +35,10 @@ class Attempt(Struct, gc=False):
     is_exact: bool = True  # the sizes that the trim was planned by
     # Tokens taken from tools that could never fit whole. Told of them, an agent compacts for ever.
     beyond_compacting: int = 0
-    # Makes the trim's account when called. Until it is dropped, it keeps the prompt's text alive.
-    account: Callable[[], Account] | None = None
+    costs: Costs | None = None  # that the trim was planned by
+    fixed_tokens: int = 0  # in a trim's system prompt and tools
+    declared_tools: Set[str] = frozenset()  # a trim's, by name
+    cut: int | None = None  # two trims of one conversation have the same if they were cut alike
 
 
 class Request:

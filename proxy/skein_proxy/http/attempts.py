@@ -100,21 +100,14 @@ class Attempts:
 
     def accepted(self, attempt: Attempt) -> None:
         """The model has begun to answer it, and the client will get that answer."""
-        fitter = self.fitter
-        if fitter is None:
-            return
-        if attempt.report and attempt.account:
-            original = fitter.original
-            bodies = (original.body, attempt.body) if self._services.inspects else None
-            sizes = len(original.prompt.items), len(original.body)
-            self._record.sight = Sight(fitter.request.api, attempt.account, *sizes, bodies)
-            self._record.reply_room = max(fitter.room.for_reply, self._visit.limits.reserve)
-        fitter.accepted(attempt)
+        if self.fitter:
+            self.fitter.accepted(attempt)
 
     async def answered(self, attempt: Attempt, ending: Ending) -> None:
         """Learn from the end of that answer."""
         visit, record, fitter = self._visit, self._record, self.fitter
-        record.tokens, record.cut_off = ending.used.prompt, ending.at_windows_end
+        record.answered(ending.used)
+        record.cut_off = ending.at_windows_end
         visit.look_again()
         if fitter:
             record.report = await audit(fitter, visit, attempt, ending.used, record.report)
@@ -154,5 +147,12 @@ class Attempts:
         """Put the attempt's report on record."""
         if isinstance(outcome, CannotFit):
             raise errors.cannot_fit(outcome, await fitter.size(), fitter.room.limit, self._visit)
-        self._record.report, self.endings.cap = outcome.report, outcome.prompt.output_cap
+        record, self.endings.cap = self._record, outcome.prompt.output_cap
+        record.report, record.cut, record.fixed_tokens = (
+            outcome.report,
+            outcome.cut,
+            outcome.fixed_tokens,
+        )
+        if outcome.trim or self._services.inspects:
+            record.sight = Sight(fitter.request.api, fitter.original, outcome)
         return outcome

@@ -19,7 +19,7 @@ from skein_proxy.http.record import Record
 from skein_proxy.http.relay import relay
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.stream import Stream, as_error
-from skein_proxy.http.turn import Turn
+from skein_proxy.http.ticket import Ticket
 
 
 class Delivery:
@@ -43,16 +43,17 @@ class Delivery:
         self._record = record
         self._restate = restate
 
-    async def pass_on(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
+    async def pass_on(self, attempt: Attempt, reply: Reply, ticket: Ticket) -> web.StreamResponse:
         if not reply.is_stream:
             self._outlet.heartbeat.stop()
         if reply.status != 200 or (self._outlet.stream is not None and not reply.is_stream):
             return await self._pass_error(reply)
         if not reply.error:
+            self._record.answering(reply.is_stream)
             self._attempts.accepted(attempt)
         await self._look_up_for_header(reply)
         if reply.is_stream:
-            return await self._pass_stream(attempt, reply, turn)
+            return await self._pass_stream(attempt, reply, ticket)
         if reply.ending is None:
             passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
@@ -63,7 +64,7 @@ class Delivery:
 
     async def _pass_error(self, reply: Reply) -> web.StreamResponse:
         if reply.status in KEY_REFUSED:
-            self._record.report = None  # a client that the backend refuses gets no counts
+            self._record.forget_counts()  # a client that the backend refuses gets none
         if self._outlet.stream is None:
             passed = self._outlet.headers(reply.headers)
             return web.Response(status=reply.status, body=reply.body, headers=passed)
@@ -72,7 +73,9 @@ class Delivery:
         error = as_error(said or {"error": f"The backend answered {reply.status}."})
         return await self._outlet.end_with_error(error, self._record.status)
 
-    async def _pass_stream(self, attempt: Attempt, reply: Reply, turn: Turn) -> web.StreamResponse:
+    async def _pass_stream(
+        self, attempt: Attempt, reply: Reply, ticket: Ticket
+    ) -> web.StreamResponse:
         record, outlet = self._record, self._outlet
         response = await outlet.begin_stream(reply.headers)
 
@@ -86,7 +89,7 @@ class Delivery:
             await response.write(comment)
         change = None if self._verbatim else partial(self._changed, attempt)
         stream = Stream(reply, outlet, self._api, change, on_end)
-        await stream.pass_on(turn)
+        await stream.pass_on(ticket)
         if comment := outlet.with_report():
             await response.write(comment)
         if stream.error:

@@ -32,8 +32,7 @@ class Endings:
         Not every API says that a reply was cut off, so the counts decide.
         """
         used, window = usage.read(self._api, objects), self._visit.limits.values[0]
-        if used.prompt is None and objects:
-            used = self._visit.server.backend.read_usage(objects[-1])
+        used = self._visit.server.backend.read_usage(used, objects[-1] if objects else {})
         read, written = used.prompt or 0, used.reply or 0
         at_cap = bool(self.cap and written >= self.cap)
         reached_end = bool(window and read < window <= read + written and not at_cap)

@@ -2,6 +2,7 @@
 
 from aiohttp import ClientResponse, web
 
+from skein_proxy.apis.base import ConversationApi
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.request import Attempt
 from skein_proxy.http.attempts import Attempts
@@ -12,7 +13,7 @@ from skein_proxy.http.outlet import Outlet
 from skein_proxy.http.record import Record
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.services import Services
-from skein_proxy.http.turn import Turn
+from skein_proxy.http.ticket import Ticket
 
 
 class Exchange:
@@ -28,7 +29,10 @@ class Exchange:
         self._asked = asked
         self._record = record
         self._visit = visit
-        record.model = visit.model
+        record.model, api = visit.model, asked.route.api
+        if isinstance(api, ConversationApi):
+            record.opening += tuple(services.openings.of(api, asked.legible.prompt))
+        record.is_untrimmable = asked.hands_off or not isinstance(api, ConversationApi)
         self._attempts = Attempts(services, asked, visit, record)
         self._outlet = Outlet(request, asked, record, visit, services.grants)
         self._delivery = Delivery(
@@ -43,14 +47,16 @@ class Exchange:
             await self._visit.begin()
             attempt = await attempts.first()
             while True:
-                with Turn(self._visit, attempt, attempts.fitter, attempts.must_go_alone) as turn:
-                    await turn.wait(self._record)
+                with Ticket(
+                    self._visit, attempt, attempts.fitter, attempts.must_go_alone
+                ) as ticket:
+                    await ticket.wait(self._record)
                     async with await self._send(attempt) as response:
                         reply = Reply(response, self._asked.route.api.framing)
                         await reply.read_opening(outlet, attempts.endings)
                         retry = await attempts.after(attempt, reply)
                         if retry is None:
-                            return await self._delivery.pass_on(attempt, reply, turn)
+                            return await self._delivery.pass_on(attempt, reply, ticket)
                 attempt = retry
         except Failure as failure:
             if failure.status == 502:

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from skein_proxy.apis.base import Json, Stage
+from skein_proxy.apis.base import Json, StreamState
 from skein_proxy.backends.visit import Visit
 from skein_proxy.http import headers
 from skein_proxy.http.cors import Grants, expose_ours
@@ -38,7 +38,7 @@ class Outlet:
         self._grants = grants
         self.stream: web.StreamResponse | None = None  # set once its status has gone out
         self.heartbeat = Heartbeat(self._write_empty_event)
-        self._stage = Stage.NEW
+        self._stage = StreamState.NEW
         self._reported = ""  # the last report that the client was given
         self._reply_id = ""  # ours, if our own event was the stream's first
 
@@ -63,7 +63,7 @@ class Outlet:
         """Comments are no output."""
         assert self.stream is not None
         if is_output:
-            self._stage = Stage.ANSWERING
+            self._stage = StreamState.ANSWERING
             self.heartbeat.postpone()
         if self._reply_id:
             continuing = partial(self._api.as_continuing, reply_id=self._reply_id)
@@ -93,7 +93,7 @@ class Outlet:
     async def fail(self, failure: Failure) -> web.StreamResponse:
         """Raises it, if it can still be given as a status."""
         self._record.fail(failure.status, failure.code, failure.message)
-        self._record.report, self._record.about_tools = None, failure.about_tools
+        self._record.about_tools = failure.about_tools
         self.heartbeat.stop()
         if self.stream is None:
             raise failure
@@ -108,9 +108,9 @@ class Outlet:
 
     def _empty_event(self) -> bytes:
         stage = self._stage
-        if stage is Stage.NEW:
+        if stage is StreamState.NEW:
             if self._may_be_stored and self._visit.backend.stores_replies:
                 # An event would have to name the reply, and only the server can.
                 return self._api.framing.comment("skein-proxy", "waiting")
-            self._stage, self._reply_id = Stage.WAITING, secrets.token_hex(16)
+            self._stage, self._reply_id = StreamState.WAITING, secrets.token_hex(16)
         return self._api.empty_event(stage, self._visit.model.name, self._reply_id)

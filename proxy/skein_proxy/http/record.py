@@ -1,25 +1,23 @@
 """The record of a request, which feeds the log, the metrics and the page."""
 
 import time
-from collections.abc import Callable
 
 from msgspec import Struct, field
 
 from skein_proxy.apis.base import ConversationApi
+from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.model import Model
 from skein_proxy.backends.protocol import Setback
-from skein_proxy.trim.account import Account
+from skein_proxy.fit.request import Attempt
 from skein_proxy.trim.report import Report
 
 
 class Sight(Struct, frozen=True):
-    """What it takes to show a trim message by message. It keeps the prompt's text in memory."""
+    """What it takes to show a request step by step. It keeps the prompt's text in memory."""
 
     api: ConversationApi
-    account: Callable[[], Account]
-    length: int  # of the original, in messages
-    size: int  # and in bytes
-    bodies: tuple[bytes, bytes] | None  # the original and what was sent, if text may be shown
+    original: Attempt
+    sent: Attempt
 
 
 class Record(Struct):
@@ -40,21 +38,54 @@ class Record(Struct):
     report: Report | None = None
     sight: Sight | None = None
     tokens: int | None = None  # of the prompt that the backend read
-    reply_room: int = 0  # that a trim kept
+    reused: int | None = None  # of those, from its cache
+    fixed_tokens: int = 0  # of a trim, in its system prompt and tools
+    opening: tuple[int, ...] = ()  # hashes that the later requests of its conversation begin with
+    cut: int | None = None  # see `Attempt`
     cut_off: bool = False  # the reply that the client got stopped at the window's end
     advice: tuple[str, ...] = ()  # on a set-up that harms every request, and so is told once
-    window: int | None = None  # as of its end
-    ceiling: int | None = None
+    ceiling: int | None = None  # as of its end
     failure: str | None = None  # a code
     cause: str | None = None  # the message of our own error
     about_tools: str = ""  # more of that message, which only this machine's peers may see
     began: float = 0.0  # when its body had arrived
     waited: float = 0.0  # seconds in the pool's queue
     added: float = 0.0  # the other seconds from its arrival to its last send
+    reading: float = 0.0  # seconds that the server took to read the prompt, or to answer at all
+    is_timed: bool = False  # that figure is for the reading alone
+    seconds: float = 0.0  # in all
+
+    @property
+    def sent(self) -> int:
+        """The tokens that the model got, by the server's count if it gave one; 0 if unknown."""
+        if self.report and (self.report.by_server or not self.tokens):
+            return self.report.after
+        return self.tokens or 0
+
+    @property
+    def whole(self) -> int:
+        """The tokens that the client sent."""
+        return self.sent + (self.report.removed if self.report else 0)
+
+    @property
+    def read(self) -> int | None:
+        return None if self.reused is None else max((self.tokens or 0) - self.reused, 0)
+
+    def answering(self, is_stream: bool) -> None:
+        self.reading = time.monotonic() - self.began - self.waited - self.added
+        self.is_timed = is_stream
+
+    def answered(self, used: Usage) -> None:
+        self.tokens, self.reused = used.prompt, used.reused
+        if used.reading_seconds is not None:
+            self.reading, self.is_timed = used.reading_seconds, True
 
     def sending(self) -> None:
         self.sends += 1
         self.added = time.monotonic() - self.began - self.waited
+
+    def forget_counts(self) -> None:
+        self.report = self.sight = self.cut = None
 
     def fail(self, status: int, code: str, cause: str | None = None) -> None:
         """In a stream that has begun, `status` is for the log and the metrics alone."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import ClientResponse
 
+from skein_proxy.apis.opening import Openings
 from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient, Unreachable
 from skein_proxy.fit.counter import Counts
@@ -29,6 +30,7 @@ class Services:
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
     sound_messages: set[int] = field(default_factory=set)  # hashes of those with no broken call
+    openings: Openings = field(default_factory=Openings)
     grants: Grants = field(default_factory=Grants)
 
     async def send(

@@ -7,29 +7,33 @@ import msgspec
 from cachetools import LRUCache
 from structlog.typing import FilteringBoundLogger
 
+from skein_proxy.backends.catalog import MOST_MODELS
 from skein_proxy.backends.model import Model
 from skein_proxy.backends.protocol import CannotLoad, Refusal
 from skein_proxy.http.record import Record
 from skein_proxy.status.history import History
 from skein_proxy.status.metrics import Metrics
 from skein_proxy.status.tally import Tally
+from skein_proxy.trim.report import Report
 
 _MOST_WARNINGS = 16
 _LONGEST_LOGGED = 200  # characters of a path or a model name
 
 
 class Activity:
-    def __init__(self, log: FilteringBoundLogger) -> None:
+    def __init__(self, log: FilteringBoundLogger, keeps_text: bool = False) -> None:
         self._log = log
         self.metrics = Metrics()
-        self.history = History()
+        self.history = History(keeps_text)
         self.tally = Tally()
+        self._look_up_failures: LRUCache[str, str] = LRUCache(MOST_MODELS)
         self.warnings: LRUCache[str, list[str]] = LRUCache(_MOST_WARNINGS)  # by model
 
     def finished(self, record: Record) -> None:
+        record.seconds = time.monotonic() - record.began if record.began else 0
         if record.model:
-            record.window, record.ceiling = record.model.limits.values[0], _ceiling(record.model)
-            self.tally.count(record.report)
+            record.ceiling = _ceiling(record.model)
+            self.tally.count(_trim_of(record))
         if record.model or record.is_untrimmable:
             self.history.add(record)
         self._count(record)
@@ -38,8 +42,11 @@ class Activity:
 
     def looked_up(self, model: Model) -> None:
         self.metrics.look_ups.labels("failed" if model.failure else "answered").inc()
-        if model.failure:
-            self._warn("look-up failed", model=_name(model), cause=str(model.failure))
+        # An open page asks every few seconds, so a failure that lasts is logged once.
+        cause, before = str(model.failure or ""), self._look_up_failures.get(_name(model))
+        self._look_up_failures[_name(model)] = cause
+        if cause and cause != before:
+            self._warn("look-up failed", model=_name(model), cause=cause)
 
     def limits_changed(self, model: Model, before: tuple[int | None, int | None]) -> None:
         self.warnings.pop(_name(model), None)
@@ -54,7 +61,7 @@ class Activity:
         self._log.warning(warning, **fields)
 
     def _count(self, record: Record) -> None:
-        metrics, report, model = self.metrics, record.report, record.model
+        metrics, report, model = self.metrics, _trim_of(record), record.model
         metrics.requests(record.route, record.status).inc()
         if model:
             metrics.added.observe(record.added)
@@ -76,7 +83,7 @@ class Activity:
             "method": record.method,
             "path": record.path[:_LONGEST_LOGGED],
             "status": record.status,
-            "ms": round((time.monotonic() - record.began) * 1000) if record.began else 0,
+            "ms": round(record.seconds * 1000),
         }
         if record.model:
             name = _name(record.model)
@@ -91,8 +98,8 @@ class Activity:
                 if advice not in self.warnings.setdefault(name, []):
                     self.warnings[name].append(advice)
                     self._warn(advice, model=name, id=record.id)
-            if record.report:
-                counts = msgspec.structs.asdict(record.report)
+            if report := _trim_of(record):
+                counts = msgspec.structs.asdict(report)
                 self._log.info("trimmed", model=name, **counts, id=record.id)
         if record.sends > 1:
             line["sends"] = record.sends
@@ -105,6 +112,11 @@ class Activity:
             self._log.warning("request", **line, error=record.failure, id=record.id)
         else:
             self._log.info("request", **line, id=record.id)
+
+
+def _trim_of(record: Record) -> Report | None:
+    """None for a request that ended in our own error, even if a trim had been tried."""
+    return None if record.cause else record.report
 
 
 def _load_advice(setback: CannotLoad, shrunk: bool) -> str:

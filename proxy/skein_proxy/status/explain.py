@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -19,6 +20,7 @@ from skein_proxy.http.errors import Failure
 from skein_proxy.http.incoming import Generation, Route, prompt_in
 from skein_proxy.http.record import Record
 from skein_proxy.http.services import Services
+from skein_proxy.status.account import account
 from skein_proxy.trim.report import Fate
 from skein_proxy.trim.size import UNLIMITED, Size
 
@@ -112,8 +114,8 @@ async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Jso
     else:
         answer |= {"report": report, "sha256": hashlib.sha256(send.body).hexdigest()}
     lines: list[Json] = [{"index": n, "fate": Fate.KEPT} for n in range(len(document.messages))]
-    if send.account:
-        told = await request.compute(send.account)
+    if send.trim and send.costs:
+        told = await request.compute(partial(account, document.conversation, send.costs, send.trim))
         answer["totals"], lines = msgspec.to_builtins((told.totals, told.messages))
     answer["messages"] = [
         {**line, "role": message.get("role") or message.get("type")}

@@ -1,89 +1,117 @@
-"""The recent requests that the page lists, and what it can show of each trimmed one.
+"""The recent requests, by conversation, and what the page can still show of each.
 
-An account of every message takes time to make, and few are ever looked at. So the last few trims
-are kept as they are, text and all. As one gets older it is reduced to its account, which has none.
+A request is first kept with its text, since few are ever looked at and its steps take time to work
+out. When memory runs short it is reduced to those steps, which have no text, and later to its
+figures. The latest request of each conversation keeps its text longest.
 """
 
 import itertools
+import secrets
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
-from skein_proxy.apis.base import ConversationApi
-from skein_proxy.apis.document import Document
-from skein_proxy.apis.prompt import read_prompt
 from skein_proxy.http.record import Record, Sight
-from skein_proxy.trim.account import Account
-from skein_proxy.trim.conversation import Kind, Piece
-from skein_proxy.trim.report import Fate
+from skein_proxy.status.steps import Fates, Step
 
-RECENT_REQUESTS = 120
-WHOLE_REQUESTS = 5
-_WHOLE_BYTES = 16 << 20  # the newest is kept whatever its size
-_MOST_LINES = 2000  # a longer account would cost every turn more than the rest of its trim
+MOST_REQUESTS = 1000
+TEXT_MIB = 128  # with --inspect; without it, text is kept only to put off the work on its steps
+_QUIET_TEXT_MIB = 8
+_PARSED = 4  # bytes of memory for each byte of a request, once it has been read
+_MOST_STEPS = 100_000  # in all requests
+_LONGEST = 2000  # steps. More would cost every turn more than the rest of its trim.
+_CONVERSATIONS_SEARCHED = 64
 
-Texts = Sequence[tuple[str, str | None]]  # each message's original, and what was sent for it
 
+@dataclass(eq=False, slots=True)
+class Exchanged:
+    """One request and its reply."""
 
-@dataclass(slots=True)
-class Entry:
-    number: int  # unlike a request's id, it is never a client's text and never repeats
+    key: str  # its address, which is never a client's text and does not recur after a restart
     record: Record
-    sight: Sight | None
-    account: Account | None = None
+    dialogue: "Dialogue"
+    is_cut: bool  # it was cut anew, rather than as the request before it was
+    grew_by: int | None  # tokens that the client has added since that request
+    sight: Sight | None = None
+    steps: Sequence[Step] = ()
 
-    @property
-    def has_view(self) -> bool:
-        return bool(self.sight or self.account)
+
+@dataclass(eq=False, slots=True)
+class Dialogue:
+    """The requests of one conversation, oldest first."""
+
+    key: str
+    opening: tuple[int, ...]
+    requests: deque[Exchanged] = field(default_factory=deque)
 
 
 class History:
-    def __init__(self) -> None:
-        self.entries: deque[Entry] = deque(maxlen=RECENT_REQUESTS)
-        self._whole: deque[tuple[Entry, Sight]] = deque()
+    def __init__(self, keeps_text: bool = False) -> None:
+        self._run = secrets.token_hex(3)
         self._numbers = itertools.count(1)
+        self._requests: dict[str, Exchanged] = {}  # oldest first, as are the two below
+        self._with_text: dict[Exchanged, int] = {}  # and the memory that it takes
+        self._with_steps: deque[Exchanged] = deque()
+        self._text_left = (TEXT_MIB if keeps_text else _QUIET_TEXT_MIB) << 20
+        self._steps_left = _MOST_STEPS
+        self.dialogues: dict[str, Dialogue] = {}  # the one with the newest request is last
+
+    def find(self, key: str) -> Exchanged | None:
+        return self._requests.get(key)
 
     def add(self, record: Record) -> None:
-        entry = Entry(next(self._numbers), record, record.sight)
-        record.sight = None
-        self.entries.append(entry)
-        if entry.sight:
-            self._whole.append((entry, entry.sight))
-            while self._holds_too_much():
-                old, sight = self._whole.popleft()
-                old.sight, old.account = (
-                    None,
-                    sight.account() if sight.length <= _MOST_LINES else None,
-                )
+        key = f"{self._run}-{next(self._numbers)}"
+        dialogue = self._dialogue_of(record) or Dialogue(key, ())
+        dialogue.opening = record.opening
+        self.dialogues[dialogue.key] = self.dialogues.pop(dialogue.key, dialogue)
+        before = next(
+            (each.record for each in reversed(dialogue.requests) if each.record.whole), None
+        )
+        is_cut = record.cut is not None and not (before and before.cut == record.cut)
+        grew_by = max(record.whole - before.whole, 0) if before and record.whole else None
+        request = self._requests[key] = Exchanged(
+            key, record, dialogue, is_cut, grew_by, record.sight
+        )
+        dialogue.requests.append(request)
+        if sight := record.sight:
+            record.sight = None
+            self._with_text[request] = _PARSED * len(sight.original.body) + len(sight.sent.body)
+            self._text_left -= self._with_text[request]
+        self._forget()
 
-    def find(self, number: str) -> Entry | None:
-        return next((entry for entry in self.entries if str(entry.number) == number), None)
+    def _dialogue_of(self, record: Record) -> Dialogue | None:
+        """The one whose first messages this request repeats, and of those the furthest along."""
+        newest = itertools.islice(reversed(self.dialogues.values()), _CONVERSATIONS_SEARCHED)
+        found = None
+        for each in newest:
+            if record.opening[: len(each.opening)] == each.opening:
+                if each.opening == record.opening:
+                    return each
+                found = found if found and len(found.opening) >= len(each.opening) else each
+        return found
 
-    def _holds_too_much(self) -> bool:
-        size = sum(sight.size for _, sight in self._whole)
-        return len(self._whole) > (WHOLE_REQUESTS if size <= _WHOLE_BYTES else 1)
+    def _forget(self) -> None:
+        if len(self._requests) > MOST_REQUESTS:
+            oldest = self._requests.pop(next(iter(self._requests)))
+            self._text_left += self._with_text.pop(oldest, 0)
+            oldest.sight = None
+            oldest.dialogue.requests.popleft()
+            if not oldest.dialogue.requests:
+                del self.dialogues[oldest.dialogue.key]
+        while self._text_left < 0:
+            self._reduce(self._first_to_lose_its_text(self._with_text))
+        while self._steps_left < 0:
+            oldest = self._with_steps.popleft()
+            self._steps_left, oldest.steps = self._steps_left + len(oldest.steps), ()
 
+    def _first_to_lose_its_text(self, kept: Iterable[Exchanged]) -> Exchanged:
+        outdated = (each for each in kept if each is not each.dialogue.requests[-1])
+        return next(outdated, None) or next(iter(kept))
 
-def texts_of(api: ConversationApi, bodies: tuple[bytes, bytes], account: Account) -> Texts:
-    """`bodies` are the client's and the one that was sent, which has the messages that stayed."""
-    original, sent = (_texts_in(api, body) for body in bodies)
-    return [
-        (text, None if line.fate is Fate.DROPPED else next(sent))
-        for text, line in zip(original, account.messages, strict=True)
-    ]
-
-
-def _texts_in(api: ConversationApi, body: bytes) -> Iterator[str]:
-    for message in Document(api, body, read_prompt(body), None).conversation.messages:
-        yield "\n".join(filter(None, map(_shown, message.pieces)))
-
-
-def _shown(piece: Piece) -> str:
-    match piece.kind:
-        case Kind.MEDIA:
-            return "(an image or attachment)"
-        case Kind.REASONING if piece.text:
-            return f"(reasoning) {piece.text}"
-        case Kind.NAME:
-            return f"(call) {piece.text}"
-    return piece.text
+    def _reduce(self, request: Exchanged) -> None:
+        sight, request.sight = request.sight, None
+        self._text_left += self._with_text.pop(request)
+        if sight and sight.sent.trim and len(sight.sent.trim.turns) <= _LONGEST:
+            request.steps = Fates(sight.sent.trim).steps(sight.sent.declared_tools)
+            self._steps_left -= len(request.steps)
+            self._with_steps.append(request)

@@ -1,11 +1,9 @@
 """The proxy's own routes."""
 
 import asyncio
-import copy
 import re
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 from aiohttp import web
@@ -13,10 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from skein_proxy import __version__
 from skein_proxy.apis.base import Json
-from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.catalog import Catalog
-from skein_proxy.backends.client import Credentials, credentials_in
-from skein_proxy.backends.listing import Listing
+from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
+from skein_proxy.backends.client import credentials_in
 from skein_proxy.backends.model import Model
 from skein_proxy.http import errors
 from skein_proxy.http.errors import Failure
@@ -24,9 +20,13 @@ from skein_proxy.http.gate import is_wholly_local
 from skein_proxy.http.services import Services
 from skein_proxy.status.activity import Activity
 from skein_proxy.status.explain import explain
-from skein_proxy.status.history import WHOLE_REQUESTS, Entry, Texts, texts_of
+from skein_proxy.status.history import MOST_REQUESTS
+from skein_proxy.status.watch import Watch, survey
 
 PREFIX = "/_proxy/"
+
+_CONVERSATIONS = 20  # on the page
+_ROWS = 8  # for each of them
 
 _Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.Response]]
 
@@ -40,9 +40,10 @@ class Status:
         self._services = services
         self._catalogs = services.catalogs
         self._activity = activity
+        self._watch = Watch(services.catalogs)
         self._routes: dict[str, tuple[str, _Handler]] = {
             "": ("GET", self._page),
-            "requests/NUMBER": ("GET", self._view),
+            "requests/KEY": ("GET", self._view),
             "health": ("GET", self._health),
             "windows": ("GET", self._windows),
             "metrics": ("GET", self._metrics),
@@ -50,8 +51,11 @@ class Status:
             "explain": ("POST", self._explain),
         }
 
+    def close(self) -> None:
+        self._watch.close()
+
     async def handle(self, request: web.BaseRequest, path: str, body: bytes) -> web.Response:
-        name = re.sub("^requests/[^/]+$", "requests/NUMBER", path[len(PREFIX) :].rstrip("/"))
+        name = re.sub("^requests(/.*)?$", "requests/KEY", path[len(PREFIX) :].rstrip("/"))
         if name not in self._routes:
             known = ", ".join(
                 f"{method} {PREFIX}{name}" for name, (method, _) in self._routes.items()
@@ -73,38 +77,51 @@ class Status:
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _page(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        from skein_proxy.status import page  # only now, so that starting does not wait for Jinja
+        from skein_proxy.status.page import page  # only now, so that starting need not load Jinja
 
-        entries, warnings = self._activity.history.entries, self._activity.warnings
-        queued = self._catalogs.queued()
-        html = page.render_page(
-            self._backend(), self._models(), entries, warnings, queued, is_wholly_local(request)
+        await self._watch.look()
+        dialogues, failure = self._activity.history.dialogues, self._watch.failure
+        chosen = request.query.get("conversation")
+        if chosen and chosen not in dialogues:
+            return page("gone.html", 404)
+        waiting, running = self._catalogs.queued()
+        shown, idle = _worth_showing(self._catalogs.known())
+        return page(
+            "page.html",
+            backend=self._backend(),
+            failure=failure,
+            wants_key=failure and failure.status in KEY_REFUSED,
+            models=list(map(_row, shown)),
+            idle_models=idle,
+            warnings=self._activity.warnings,
+            waiting=waiting,
+            running=running,
+            dialogues=[dialogues[chosen]]
+            if chosen
+            else [*dialogues.values()][::-1][:_CONVERSATIONS],
+            is_single=bool(chosen),
+            rows=MOST_REQUESTS if chosen else _ROWS,
+            is_local=is_wholly_local(request),
         )
-        return web.Response(text=html, content_type="text/html", headers=page.HEADERS)
 
     async def _view(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        entry = self._activity.history.find(request.path.rstrip("/").rpartition("/")[2])
-        if not (entry and entry.has_view):
-            raise Failure(
-                404, "not_found", f"That request is not kept. See {PREFIX} for those that are."
-            )
-        why_no_text = None
-        if not self._services.inspects:
-            why_no_text = "To see the text as well, start skein-proxy with --inspect."
-        elif not is_wholly_local(request):
-            why_no_text = "The text is shown only on the proxy's own machine."
-        elif not entry.sight:
-            why_no_text = (
-                f"The text is kept for the last {WHOLE_REQUESTS} trimmed requests at most."
-            )
-        return await asyncio.to_thread(_view_of, copy.copy(entry), why_no_text)
+        from skein_proxy.status.page import page
+        from skein_proxy.status.view import view
+
+        found = self._activity.history.find(request.path.rstrip("/").rpartition("/")[2])
+        if found is None:
+            return page("gone.html", 404)
+        is_local, inspects = is_wholly_local(request), self._services.inspects
+        return await asyncio.to_thread(view, found, request.query, is_local, inspects)
 
     async def _refresh(self, request: web.BaseRequest, body: bytes) -> web.Response:
         before = {row["model"]: row for row in self._models()}
-        for catalog in [catalog for catalog in self._catalogs if catalog.known()] or [
-            self._catalogs.at()
-        ]:
-            await self._survey(catalog, credentials_in(request.headers))
+        try:
+            await survey(self._catalogs, credentials_in(request.headers))
+        except CallFailed as cause:
+            raise errors.unreachable(self._services.client.url, cause) from None
+        for model in self._catalogs.known():
+            model.schedule.arm()  # what only a request may ask is asked by the next one
         rows = self._models()
         changed = [
             {"model": row["model"], "figure": figure, "from": old, "to": row[figure]}
@@ -113,17 +130,6 @@ class Status:
             if (old := before.get(row["model"], {}).get(figure)) != row[figure]
         ]
         return _json({"changed": changed, "models": rows})
-
-    async def _survey(self, catalog: Catalog, credentials: Credentials) -> None:
-        ask = replace(catalog.caller(credentials), surveying=True)
-        try:
-            listed = (await catalog.survey(await Listing.fetch(ask), ask, None)).values()
-        except CallFailed as cause:
-            raise errors.unreachable(self._services.client.url, cause) from None
-        for model in catalog.known():
-            model.schedule.arm()  # what only a request may ask is asked by the next one
-            if model not in listed:
-                await asyncio.wait([catalog.look_up(model, ask)])
 
     async def _explain(self, request: web.BaseRequest, body: bytes) -> web.Response:
         return _json(await explain(self._services, request, body))
@@ -140,17 +146,19 @@ class Status:
         return sorted(map(_row, self._catalogs.known()), key=lambda row: str(row["model"]))
 
 
-def _view_of(entry: Entry, why_no_text: str | None) -> web.Response:
-    from skein_proxy.status import page
+def _worth_showing(models: Sequence[Model]) -> tuple[list[Model], int]:
+    """Each model that runs or has run, under one of its names, and the number of the others."""
+    by_id = {model.id or model.name: model for model in sorted(models, key=_standing)}
+    shown = [model for model in by_id.values() if _standing(model) > (False, False)]
+    return shown, len(by_id) - len(shown)
 
-    sight = entry.sight
-    account = sight.account() if sight else entry.account
-    assert account
-    texts: Texts = ()
-    if sight and sight.bodies and not why_no_text:
-        texts = texts_of(sight.api, sight.bodies, account)
-    html = page.render_view(entry, account, texts, why_no_text)
-    return web.Response(text=html, content_type="text/html", headers=page.HEADERS)
+
+def _standing(model: Model) -> tuple[bool, bool]:
+    ceiling = model.limits.ceiling
+    is_running = bool(model.target and model.target.running)
+    return bool(is_running and ceiling and ceiling.verified), is_running or bool(
+        model.limits.window
+    )
 
 
 def _row(model: Model) -> Json:

@@ -14,7 +14,7 @@ verbatim old lines, then the recent steps. Start at the table in `cut`.
     the cut      cut, the table of passes and the driver
     rendering    render, where things go; wording and markers, what the model reads
     the replay   plan, the way in; replay, when to cut
-    the report   report; account, where the tokens went and why
+    the report   report, what became of each message and why
     helpers      text, where a text may be cut; names and terms, the words in it
     the tools    tools, how they are slimmed; tool_use, which of them are spared
 

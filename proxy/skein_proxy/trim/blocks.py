@@ -22,7 +22,7 @@ _BARE_LINE = re.compile(
 _NUMBERED = re.compile(r" *(\d+)(?:[\t\u2192]|: | \| )")
 
 
-class Source(Struct, frozen=True, gc=False, eq=False):
+class Origin(Struct, frozen=True, gc=False, eq=False):
     """One result, or one long argument."""
 
     call: Call
@@ -31,7 +31,7 @@ class Source(Struct, frozen=True, gc=False, eq=False):
 
 
 class Block(Struct, frozen=True, gc=False, eq=False):
-    source: Source
+    source: Origin
     position: int  # among its source's blocks; neighbours are 1 apart
     line: str  # its number in the file, if the result gave one; it is not in `text`
     text: str
@@ -68,7 +68,7 @@ def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
 def _blocks(call: Call, item: Item, text: str, files: Sequence[str]) -> Iterator[Block]:
     spans = list(lines(text))
     parts = [text[start:end] for start, end in spans]
-    source, file_words = Source(call, item, len(parts)), list(map(words_of_file, files))
+    source, file_words = Origin(call, item, len(parts)), list(map(words_of_file, files))
     is_patch = item.kind is not Kind.RESULT and any(change.old for change in call.action.changes)
     position, end = -1, 0
     is_numbered = sum(bool(_NUMBERED.match(part)) for part in parts) * 2 > len(parts)

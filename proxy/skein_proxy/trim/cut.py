@@ -70,7 +70,7 @@ TABLE = (
 )
 
 
-class Prompt(Struct):
+class Layout(Struct):
     """The conversation as the model sees it."""
 
     kept: Kept = {}
@@ -79,7 +79,7 @@ class Prompt(Struct):
     seam: int | None = None  # the first turn of the last cut's newest step
 
     @classmethod
-    def of(cls, draft: Draft, seam: int) -> "Prompt":
+    def of(cls, draft: Draft, seam: int) -> "Layout":
         shown = render(draft, seam)
         return cls(draft.kept, shown, sum((each.size for each in shown.values()), Size()), seam)
 
@@ -92,7 +92,7 @@ class Prompt(Struct):
             )
 
 
-def cut(draft: Draft, before: Prompt, squeeze: Size | None = None) -> tuple[Draft, Prompt]:
+def cut(draft: Draft, before: Layout, squeeze: Size | None = None) -> tuple[Draft, Layout]:
     """A new prompt, which is too large only if even the frame at its least does not fit.
 
     With `squeeze`, old material gives way until the prompt is within that size, if it can be.
@@ -107,7 +107,7 @@ def cut(draft: Draft, before: Prompt, squeeze: Size | None = None) -> tuple[Draf
         )
         for row in TABLE:
             driver.run(row)
-        prompt = Prompt.of(driver.draft, draft.facts.newest[0].number)
+        prompt = Layout.of(driver.draft, draft.facts.newest[0].number)
         if prompt.size.within(room):
             break
         # Proposals leave out the notes that only the finished prompt turns out to need.
@@ -120,16 +120,16 @@ def cut(draft: Draft, before: Prompt, squeeze: Size | None = None) -> tuple[Draf
     return driver.draft, prompt
 
 
-def with_recall(draft: Draft, before: Prompt) -> Prompt:
+def with_recall(draft: Draft, before: Layout) -> Layout:
     """The prompt with what its newest request brings back. It may be too large."""
     driver = _Driver(replace(draft, kept=dict(before.kept)), before, draft.facts.room, None)
     driver.run(RECALL)
     has_more = len(driver.draft.kept) > len(before.kept)
-    return Prompt.of(driver.draft, before.seam or 0) if has_more else before
+    return Layout.of(driver.draft, before.seam or 0) if has_more else before
 
 
 class _Driver:
-    def __init__(self, draft: Draft, before: Prompt, limit: Size, squeeze: Size | None) -> None:
+    def __init__(self, draft: Draft, before: Layout, limit: Size, squeeze: Size | None) -> None:
         self.draft, self._before, self._limit, self._squeeze = draft, before, limit, squeeze
         self._size = Size()  # of the prompt so far
         self.spent: dict[object, Size] = defaultdict(Size)  # by each pass
@@ -177,7 +177,7 @@ class _Driver:
         leaves, the sooner the next cut may come for the same cost.
         """
         if self._level is None:
-            prompt = Prompt.of(self.draft, self.draft.facts.newest[0].number)
+            prompt = Layout.of(self.draft, self.draft.facts.newest[0].number)
             limit, self._size, lines = self._limit, prompt.size, list(prompt.lines())
             same = takewhile(
                 lambda pair: pair[0] == pair[1], zip(lines, self._before.lines(), strict=False)

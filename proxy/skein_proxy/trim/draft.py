@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from skein_proxy.trim import markers
 from skein_proxy.trim.actions import Act
-from skein_proxy.trim.blocks import Block, Source
+from skein_proxy.trim.blocks import Block, Origin
 from skein_proxy.trim.conversation import REASONING, Kind
 from skein_proxy.trim.facts import Facts
 from skein_proxy.trim.journal import Candidates, Entry, Form, closing_of, entries_of
 from skein_proxy.trim.policy import POLICY
-from skein_proxy.trim.rank import Pool, Ranking
+from skein_proxy.trim.rank import Ranking, Stock
 from skein_proxy.trim.recall import Library, Recalled
 from skein_proxy.trim.report import Edit, Reason
 from skein_proxy.trim.shorten import shorten_arguments, shorten_text
@@ -27,7 +27,7 @@ from skein_proxy.trim.steps import Call, Item, Turn, Voice
 # What a cut can keep. A kept turn stands in the prompt as messages. A kept item is whole, unless it
 # has an edit. A text is the path of a changed file. A number is the first turn of a stretch of
 # folded work, and pays for the call whose result will carry that stretch's entries.
-Thing = Turn | Item | Entry | Source | Block | Recalled | str | int
+Thing = Turn | Item | Entry | Origin | Block | Recalled | str | int
 
 
 class Keep(Struct, gc=False):
@@ -47,7 +47,7 @@ class Draft:
     costs: Costs
     library: Library  # for recall
     candidates: Candidates = field(default_factory=Candidates)  # for the journal
-    pool: Pool = field(default_factory=Pool)  # for the working set
+    stock: Stock = field(default_factory=Stock)  # for the working set
     previous: Mapping[Thing, Keep] = field(default_factory=dict)  # kept before this cut
     pushed_out: Sequence[Turn] = ()  # by an oversized step just before this one
     is_squeeze: bool = False  # the prompt fits, and is cut only to leave the reply more room
@@ -153,14 +153,16 @@ class Draft:
     def ranking(self) -> Ranking:
         """Of the blocks that are out of view when it is first asked for."""
         quoted = (each.text for each in self.kept if isinstance(each, Entry) and each.call)
-        return Ranking(self.pool, self.blocks_in_view(), "\n".join(quoted))
+        return Ranking(self.stock, self.blocks_in_view(), "\n".join(quoted))
 
     def blocks_in_view(self) -> set[Block]:
         """Those of texts that stand in their own place, and those that are kept as excerpts."""
         items = {each.earlier or each for each in self.kept if isinstance(each, Item)}
         turns = (each for each in self.kept if isinstance(each, Turn))
         items.update(call.given for turn in turns for call in turn.calls if call.given)
-        return {each for each in self.pool.blocks if each.source.item in items or each in self.kept}
+        return {
+            each for each in self.stock.blocks if each.source.item in items or each in self.kept
+        }
 
     def _least(self, turn: Turn, reason: Reason | None = None) -> Proposal:
         """Whole calls, the user's short texts, the end of a reply, and markers for the rest."""

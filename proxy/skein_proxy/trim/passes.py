@@ -209,7 +209,7 @@ def rest_of_late_results(draft: Draft) -> Proposals:
     A model that is told of a gap in the file that it is using reads all of the file again.
     """
     since = len(draft.facts.turns) - POLICY.few
-    late = (block for block in reversed(draft.pool.blocks) if block.source.call.turn >= since)
+    late = (block for block in reversed(draft.stock.blocks) if block.source.call.turn >= since)
     for source, group in groupby(late, lambda block: block.source):
         rest = [block for block in group if block not in draft.kept]
         if source.item.kind is Kind.RESULT and len(rest) * 2 <= source.length:

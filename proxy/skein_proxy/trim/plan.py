@@ -114,10 +114,10 @@ def _outcome(
 ) -> Trim | CannotFit:
     """The replay's last prompt, message by message."""
     facts, whole, size = replay.facts, fixed + replay.facts.whole, fixed + replay.prompt.size
-    shown = list(replay.prompt.shown.values())
+    shown, seam = list(replay.prompt.shown.values()), replay.prompt.seam
     if whole.within(limit) and not replay.is_squeezed:
         # It may have been over before the template hid its reasoning.
-        size, shown = whole, replay.uncut()
+        size, shown, seam = whole, replay.uncut(), None
     elif not size.within(limit):
         images = [item for turn in facts.newest for item in turn.items if item.kind is Kind.MEDIA]
         if images and not images[-1].size.within(limit):
@@ -144,4 +144,6 @@ def _outcome(
         reasons = (edit.reason for edit in pieces.values())
         kept[index] = max(reasons, key=lambda each: list(Fate).index(each.fate))
     kept = dict(sorted((kept | dict.fromkeys(parted, Reason.PARTED)).items()))
-    return Trim(size, whole, len(messages), kept, edits, parted, shown, facts.turns)
+    return Trim(
+        size, whole, len(messages), kept, edits, parted, shown, facts.turns, facts.task(), seam
+    )

@@ -22,7 +22,7 @@ from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.topic import Section, Topic, words_in
 
 
-class Pool(Struct, frozen=True):
+class Stock(Struct, frozen=True):
     """What a cut ranks. It is bounded by the window, however long the history is.
 
     Its counts fade with every turn.
@@ -33,7 +33,7 @@ class Pool(Struct, frozen=True):
     used: Mapping[str, float] = {}  # turns that wrote each name and each line
     talk: Mapping[str, float] = {}  # turns that had each word of the topic
 
-    def with_turns(self, facts: Facts) -> "Pool":
+    def with_turns(self, facts: Facts) -> "Stock":
         """With the new turns' blocks, and without the blocks that those turns made untrue."""
         turns, passed = facts.turns, len(facts.turns) - self.turns
         used = _faded(self.used, POLICY.fading**passed)
@@ -50,9 +50,9 @@ class Pool(Struct, frozen=True):
             own = list(group)
             untrue = facts.untrue(source.call, source.item, [each.text for each in own], self.turns)
             true += [block for at, block in enumerate(own) if at not in untrue] if untrue else own
-        return Pool(len(turns), true, used, talk)
+        return Stock(len(turns), true, used, talk)
 
-    def pruned(self, kept: Set[Block], runners_up: Iterable[Block], tokens: int) -> "Pool":
+    def pruned(self, kept: Set[Block], runners_up: Iterable[Block], tokens: int) -> "Stock":
         """With the kept blocks, and that many tokens of those that a later cut may bring back."""
         wanted = set(kept)
         for block in runners_up:
@@ -65,13 +65,13 @@ class Pool(Struct, frozen=True):
 class Ranking:
     """Of the blocks that are out of view, given those that are in view."""
 
-    def __init__(self, pool: Pool, in_view: Set[Block], quoted: str) -> None:
+    def __init__(self, stock: Stock, in_view: Set[Block], quoted: str) -> None:
         """`quoted` is what the journal shows of calls and results, whose names are in view too."""
-        self._blocks = blocks = [block for block in pool.blocks if block not in in_view]
+        self._blocks = blocks = [block for block in stock.blocks if block not in in_view]
         self._taken: set[int] = set()
-        sections = list(dict.fromkeys(block.section for block in pool.blocks))
-        topic = Topic(pool.talk, sections)
-        self._factors = {section: _factors(section, topic, pool.turns) for section in sections}
+        sections = list(dict.fromkeys(block.section for block in stock.blocks))
+        topic = Topic(stock.talk, sections)
+        self._factors = {section: _factors(section, topic, stock.turns) for section in sections}
         self._worths = {line: 1.0 for block in blocks for line in block.lines}
         names = (name for block in blocks for name in block.names)
         self._worths |= {
@@ -79,7 +79,7 @@ class Ranking:
             for name in set(names)
         }
         for key, worth in self._worths.items():
-            self._worths[key] = worth * (1 + POLICY.used * math.sqrt(pool.used.get(key, 0)))
+            self._worths[key] = worth * (1 + POLICY.used * math.sqrt(stock.used.get(key, 0)))
         self._show(names_in(quoted), *(block.names + block.lines for block in in_view))
         self._heap = sorted((-self._score(number), -number) for number in range(len(blocks)))
 

@@ -19,7 +19,7 @@ from skein_proxy.trim.draft import Draft, edit_of
 from skein_proxy.trim.journal import Entry, ending_of
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.recall import Recalled
-from skein_proxy.trim.report import Edit, Fate, Reason, Shown
+from skein_proxy.trim.report import Edit, Fate, Held, Reason, Shown, Trace
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.wording import Line, Wording, quoted, together
@@ -35,13 +35,13 @@ def shown_as(
     turn: Turn,
     edits: Mapping[Place, Edit],
     reason: Reason,
-    recorded: Sequence[int] = (),
+    traces: Sequence[Trace] = (),
 ) -> Shown:
     sizes = (
         edits[each.place].size if each.place in edits else draft.size_of(each)
         for each in turn.items
     )
-    return Shown(turn, edits, sum(sizes, turn.frames), reason, recorded)
+    return Shown(turn, edits, sum(sizes, turn.frames), reason, traces)
 
 
 class _Renderer:
@@ -56,7 +56,7 @@ class _Renderer:
         self._before: dict[Item, list[Line]] = defaultdict(list)
         self._after: dict[Item, list[Line]] = defaultdict(list)
         self._reasons: dict[Item, Reason] = {}
-        self._recorded: dict[int, list[int]] = defaultdict(list)  # folded turns, by their host's
+        self._traces: dict[int, list[Trace]] = defaultdict(list)  # by their host's number
         self._owes_note = False  # the model's last words were shortened, and nothing has said so
 
     def shown(self) -> dict[int, Shown]:
@@ -64,7 +64,12 @@ class _Renderer:
         recalled = sorted(self._things[Recalled], key=lambda each: each.host.place)
         for host, group in groupby(recalled, lambda each: each.host):
             side = self._after if host.kind is Kind.RESULT else self._before
-            side[host] += self._wording.recalled(each.passage for each in group)
+            passages = [each.passage for each in group]
+            side[host] += self._wording.recalled(passages)
+            self._traces[host.turn] += (
+                Trace(each.item.turn, Held.PASSAGE, [each], each.item.tokens_in(each.text))
+                for each in passages
+            )
             self._reasons.setdefault(host, Reason.RECALL)
         turns = sorted(self._turns, key=lambda turn: turn.number)
         return {turn.number: self._turn(turn) for turn in turns}
@@ -83,7 +88,7 @@ class _Renderer:
         edited = ((item, self._edit(item, own.get(item), item in noted)) for item in turn.items)
         edits = {item.place: edit for item, edit in edited if edit}
         reason = (self._kept[turn].reason if turn in self._kept else None) or Reason.CARRIER
-        return shown_as(self._draft, turn, edits, reason, self._recorded.get(turn.number, ()))
+        return shown_as(self._draft, turn, edits, reason, self._traces.get(turn.number, ()))
 
     def _place_journal(self) -> tuple[Item, list[Line]] | None:
         """Give each stretch of folded work a host. Returns where the working set can follow."""
@@ -107,10 +112,18 @@ class _Renderer:
                 turn for turn in islice(standing, index, None) if turn.results or _hosts_in(turn)
             )
             for host in [*carriers, *beside, *islice(later, 1)][:1]:
-                self._recorded[host.number] += [turn.number for turn in folded if turn is not host]
+                self._traces[host.number] += (
+                    self._trace(turn, host) for turn in folded if turn is not host
+                )
                 place = self._write_journal(host, folded, calls)
                 end = place if place and following.number <= self._seam else end
         return end
+
+    def _trace(self, turn: Turn, host: Turn) -> Trace:
+        if not host.results:
+            return Trace(turn.number, Held.NAME)
+        entries = [entry for entry in turn.entries or () if entry in self._kept]
+        return Trace(turn.number, Held.ENTRY, entries, sum(each.size.tokens for each in entries))
 
     def _carrier(self, folded: Sequence[Turn], can_do_without: bool) -> list[Turn]:
         """The first short call, since that stays the same as the stretch grows; else the smallest.
@@ -170,7 +183,14 @@ class _Renderer:
             item, lines = end or (spare[-1], self._before[spare[-1]])
             lines += added
             self._reasons[item] = Reason.RECORD
-            self._recorded[item.turn] += [block.source.call.turn for block in blocks]
+            blocks.sort(key=lambda block: (block.source.call.number, block.position))
+            self._traces[item.turn] += [
+                *(Trace(self._facts.changed[path].turn, Held.NAME) for path in paths if is_news),
+                *(
+                    Trace(each.source.call.turn, Held.EXCERPT, [each], each.tokens)
+                    for each in blocks
+                ),
+            ]
 
     def _edit(self, item: Item, own: Edit | None, has_note: bool) -> Edit | None:
         """An item's own text with all that stands around it; None if it is as it came."""

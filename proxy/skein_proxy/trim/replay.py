@@ -17,11 +17,11 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise, takewhile
 
 from skein_proxy.trim.conversation import Kind, Message, Role
-from skein_proxy.trim.cut import Prompt, cut, with_recall
+from skein_proxy.trim.cut import Layout, cut, with_recall
 from skein_proxy.trim.draft import Draft, Keep
 from skein_proxy.trim.facts import Facts
 from skein_proxy.trim.policy import POLICY
-from skein_proxy.trim.rank import Pool
+from skein_proxy.trim.rank import Stock
 from skein_proxy.trim.recall import Library
 from skein_proxy.trim.render import shown_as
 from skein_proxy.trim.report import Reason, Shown
@@ -36,9 +36,9 @@ class Replay:
     """Its sizes leave out the system prompt and tools."""
 
     def __init__(self, costs: Costs, room: Size) -> None:
-        self.facts, self.prompt, self.is_squeezed = Facts(room), Prompt(), False
+        self.facts, self.prompt, self.is_squeezed = Facts(room), Layout(), False
         self._draft = Draft(self.facts, costs, Library())  # with what one cut hands on to the next
-        self._uncut: Prompt | None = None  # the prompt before a cut for an oversized step
+        self._uncut: Layout | None = None  # the prompt before a cut for an oversized step
         self._tokens = 0, 0  # in all messages so far, before the last step and with it
 
     def fork(self, costs: Costs) -> "Replay":
@@ -78,9 +78,9 @@ class Replay:
         self.prompt = before
         if begins_era:
             self._draft = Draft(
-                facts, self._draft.costs, self._draft.library, pool=self._new_pool()
+                facts, self._draft.costs, self._draft.library, stock=self._new_stock()
             )
-            self.prompt, self._uncut, self.is_squeezed = self._cut(Prompt()), None, False
+            self.prompt, self._uncut, self.is_squeezed = self._cut(Layout()), None, False
             return
         if before.seam is not None and before.size.within(facts.room) and turns[-1].by_user:
             self.prompt = with_recall(self._draft, before)
@@ -107,13 +107,13 @@ class Replay:
     def uncut(self) -> list[Shown]:
         return [shown_as(self._draft, turn, {}, Reason.RECENT) for turn in self.facts.turns]
 
-    def _append(self, prompt: Prompt, turns: Sequence[Turn], since: int) -> None:
+    def _append(self, prompt: Layout, turns: Sequence[Turn], since: int) -> None:
         """`since` is where the user last spoke before these turns."""
         draft = dataclasses.replace(self._draft, kept=prompt.kept)
         # Once the user speaks again, the template may hide the reasoning in between.
         aged = range(since, turns[0].number) if self.facts.last_by_user != since else ()
         for old in filter(None, map(prompt.shown.get, aged)):
-            new = shown_as(draft, old.turn, old.edits, old.reason, old.recorded)
+            new = shown_as(draft, old.turn, old.edits, old.reason, old.traces)
             prompt.shown[old.turn.number], prompt.size = new, prompt.size + new.size - old.size
         for turn in turns:
             keeps = [
@@ -130,28 +130,28 @@ class Replay:
             prompt.shown[turn.number] = shown_as(draft, turn, edits, Reason.RECENT)
             prompt.size += prompt.shown[turn.number].size
 
-    def _cut(self, before: Prompt, squeeze: Size | None = None) -> Prompt:
+    def _cut(self, before: Layout, squeeze: Size | None = None) -> Layout:
         carried, facts = self._draft, self.facts
-        carried.candidates, carried.pool = (
+        carried.candidates, carried.stock = (
             carried.candidates.with_turns(facts),
-            carried.pool.with_turns(facts),
+            carried.stock.with_turns(facts),
         )
         draft, prompt = cut(carried, before, squeeze)
-        carried.pool = carried.pool.pruned(
+        carried.stock = carried.stock.pruned(
             draft.blocks_in_view(),
             draft.ranking.runners_up(),
             max(facts.room_in_tokens, POLICY.reserve),
         )
         return prompt
 
-    def _new_pool(self) -> Pool:
+    def _new_stock(self) -> Stock:
         """An era's first cut takes its working set from the last two rooms of history."""
         turns, most = self.facts.turns, 2 * self.facts.room_in_tokens
         sizes = (
             sum((item.size for item in turn.items), turn.frames).tokens for turn in reversed(turns)
         )
         count = sum(1 for _ in takewhile(lambda tokens: tokens < most, accumulate(sizes)))
-        return Pool(turns=max(len(turns) - count - 1, 0))
+        return Stock(turns=max(len(turns) - count - 1, 0))
 
     def _is_shortened(self, turn: Turn) -> bool:
         """Whether one of its calls or results is not whole in the prompt."""
@@ -166,5 +166,5 @@ class Replay:
         return len(step) * POLICY.few + sum(sum(counts[piece.text]) for piece in pieces)
 
 
-def _copy_of(prompt: Prompt) -> Prompt:
-    return Prompt(dict(prompt.kept), dict(prompt.shown), prompt.size, prompt.seam)
+def _copy_of(prompt: Layout) -> Layout:
+    return Layout(dict(prompt.kept), dict(prompt.shown), prompt.size, prompt.seam)

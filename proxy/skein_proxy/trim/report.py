@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, StrEnum, auto
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -39,7 +40,7 @@ class Reason(Enum):
     RECALL = Fate.RECALLED, "Removed text that matches a request was put back here."
     REPEAT = Fate.RECALLED, "The call was a repeat, so its earlier result was put back here."
     NOTED = Fate.KEPT, "It is whole, with a note on what is missing or has changed around it."
-    RECORD = Fate.MASKED, "It holds the journal of old steps, or parts of their results."
+    RECORD = Fate.MASKED, "Its result gave way to the journal of old steps, or to their lines."
     OLD_RESULT = Fate.MASKED, "It is an old result, so at most its most telling lines are left."
     OLD_REASONING = Fate.MASKED, "Its reasoning was removed."
     OLD_MEDIA = Fate.MASKED, "Its image or attachment was removed."
@@ -66,6 +67,27 @@ class Edit(Struct, frozen=True, gc=False):
     reason: Reason
 
 
+class Held(Enum):
+    """What a prompt holds of a turn, away from that turn's own place."""
+
+    NAME = auto()  # of its tool or its file
+    ENTRY = auto()  # in the journal
+    EXCERPT = auto()  # in the working set
+    PASSAGE = auto()  # that a request brought back
+
+
+class HasText(Protocol):
+    @property
+    def text(self) -> str: ...
+
+
+class Trace(Struct, frozen=True, gc=False):
+    turn: int  # its number
+    held: Held
+    parts: Sequence[HasText] = ()
+    tokens: int = 0
+
+
 class Shown(Struct, frozen=True, gc=False):
     """A turn as it stands in the prompt."""
 
@@ -73,7 +95,7 @@ class Shown(Struct, frozen=True, gc=False):
     edits: Mapping[Place, Edit]
     size: Size
     reason: Reason  # why it is there
-    recorded: Sequence[int] = ()  # the numbers of the folded turns of which it holds a part
+    traces: Sequence[Trace] = ()  # of other turns, which stand inside its messages
 
 
 class Trim(Struct, frozen=True):
@@ -88,6 +110,8 @@ class Trim(Struct, frozen=True):
     parted: Mapping[int, Role]
     shown: Sequence[Shown]
     turns: Sequence[Turn]
+    task: Sequence[Turn]
+    seam: int | None  # the number of the turn at which the last cut was made
 
     @property
     def changes(self) -> bool:

@@ -120,10 +120,8 @@ class Call:
             return self.name, []
         if self.given.kind is Kind.TEXT:
             return written_call(self.given.text)[1:]
-        if self.given.kind is Kind.ARGUMENTS:
-            with suppress(msgspec.MsgspecError, RecursionError):
-                return self.name, list(_leaves("", msgspec.json.decode(self.given.text)))
-        return self.name, [("", self.given.text)]
+        is_json = self.given.kind is Kind.ARGUMENTS
+        return self.name, arguments_in(self.given.text) if is_json else [("", self.given.text)]
 
 
 @dataclass(eq=False, slots=True)
@@ -180,6 +178,13 @@ class Turn:
     @property
     def text(self) -> str:
         return "\n".join(item.text for item in self.items if item.kind is Kind.TEXT)
+
+
+def arguments_in(text: str) -> Arguments:
+    """Every plain value in a JSON text, or else the text itself."""
+    with suppress(msgspec.MsgspecError, RecursionError):
+        return list(_leaves("", msgspec.json.decode(text)))
+    return [("", text)]
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from os.path import commonprefix
 
 from skein_proxy.trim import markers
-from skein_proxy.trim.blocks import Block, Source
+from skein_proxy.trim.blocks import Block, Origin
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.draft import Draft
 from skein_proxy.trim.journal import Entry, Form, entries_of
@@ -84,7 +84,7 @@ class Wording:
 
     def excerpts(self, blocks: Iterable[Block]) -> Iterator[Line]:
         """Together by file, and the file that was last in use comes last."""
-        by_source: dict[Source, list[Block]] = defaultdict(list)
+        by_source: dict[Origin, list[Block]] = defaultdict(list)
         for block in sorted(blocks, key=lambda each: (each.source.call.number, each.position)):
             by_source[block.source].append(block)
         newest = {_subject(source.call): source.call.number for source in by_source}

@@ -6,9 +6,9 @@ from skein_proxy.commands.agents.base import (
     LONGEST_WAIT_MS,
     NO_KEY,
     Agent,
-    Block,
     Json,
     Launch,
+    Snippet,
     json_block,
     known,
     write_json,
@@ -26,7 +26,7 @@ class Aider(Agent):
     compacts_from = 0  # its margins scale with the window
     resume_arguments = ("--restore-chat-history",)
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         variables = {
             "OPENAI_API_BASE": self.openai_url,
             "AIDER_MODEL": self._model_name,

@@ -26,7 +26,7 @@ LONGEST_WAIT_MS = 2**31 - 1
 Json = dict[str, Any]
 
 
-class Model(NamedTuple):
+class ModelFacts(NamedTuple):
     """A model as the proxy knows it. A fact is None while it is unknown."""
 
     name: str
@@ -42,7 +42,7 @@ class Model(NamedTuple):
         return self.window or self.ceiling
 
 
-class Block(NamedTuple):
+class Snippet(NamedTuple):
     """Settings to keep: valid content for the place that the heading names."""
 
     heading: str
@@ -75,7 +75,7 @@ class Agent(ABC):
     placeholder: ClassVar[str | None] = None  # a pattern for what it fills in within its settings
 
     def __init__(
-        self, url: str, model: Model, key: str | None, arguments: Sequence[str] = ()
+        self, url: str, model: ModelFacts, key: str | None, arguments: Sequence[str] = ()
     ) -> None:
         if self.placeholder and re.search(self.placeholder, model.name):
             raise CommandFailed(
@@ -89,7 +89,7 @@ class Agent(ABC):
         self.arguments = arguments
 
     @abstractmethod
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         """Settings for the user's own files. They name the key's variable, never the key."""
 
     @abstractmethod
@@ -117,10 +117,10 @@ class Agent(ABC):
             f"{self.smallest_window:,}. Give the model a larger context size."
         ]
 
-    def shell_block(self, variables: Mapping[str, str], key_variable: str) -> Block:
+    def shell_block(self, variables: Mapping[str, str], key_variable: str) -> Snippet:
         lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
         lines.append(f"export {key_variable}={self.shell_key}")
-        return Block("Merge into your shell's environment", "\n".join(lines))
+        return Snippet("Merge into your shell's environment", "\n".join(lines))
 
     @property
     def shell_key(self) -> str:
@@ -143,8 +143,8 @@ def project_folders() -> Iterator[Path]:
     yield from folders[: depth + 1]
 
 
-def json_block(path: str, content: Json) -> Block:
-    return Block(f"Merge into {path}", json.dumps(content, indent=2))
+def json_block(path: str, content: Json) -> Snippet:
+    return Snippet(f"Merge into {path}", json.dumps(content, indent=2))
 
 
 def write_json(path: Path, content: Json) -> str:

@@ -7,8 +7,8 @@ from skein_proxy.commands.agents.base import (
     LONGEST_WAIT_MS,
     NO_KEY,
     Agent,
-    Block,
     Launch,
+    Snippet,
     flag_values,
 )
 
@@ -49,7 +49,7 @@ class ClaudeCode(Agent):
     compacts_from = 110_000
     resume_arguments = ("--continue",)
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         return [self.shell_block(self._variables(), _KEY_VARIABLE)]
 
     def launch(self, folder: Path) -> Launch:

@@ -7,9 +7,9 @@ from pathlib import Path
 from skein_proxy.commands.agents.base import (
     NO_KEY,
     Agent,
-    Block,
     Json,
     Launch,
+    Snippet,
     json_block,
     known,
     write_json,
@@ -26,7 +26,7 @@ class Cline(Agent):
     smallest_window = 16384
     compacts_from = 56_000
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         blocks = [json_block("~/.cline/data/settings/providers.json", self._providers())]
         return [*blocks, self.shell_block({}, _KEY_VARIABLE)] if self.key else blocks
 

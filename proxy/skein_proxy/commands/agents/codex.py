@@ -16,9 +16,9 @@ from skein_proxy.commands.agents.base import (
     RUN_PROVIDER,
     SAVED_PROVIDER,
     Agent,
-    Block,
     Json,
     Launch,
+    Snippet,
     known,
     project_folders,
 )
@@ -48,11 +48,11 @@ class Codex(Agent):
     compacts_from = 110_000  # its summary keeps no file, so it reads them again
     resume_arguments = ("resume", "--last", "--include-non-interactive")
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         table = f"[model_providers.{SAVED_PROVIDER}]"
         lines = [*_toml(self._choice(SAVED_PROVIDER)), "", table, *_toml(self._provider())]
         heading = "Merge into ~/.codex/config.toml, with the first lines above every [table]"
-        return [Block(heading, "\n".join(lines))]
+        return [Snippet(heading, "\n".join(lines))]
 
     def launch(self, folder: Path) -> Launch:
         name = _provider_for_run()

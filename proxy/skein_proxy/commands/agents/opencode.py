@@ -12,9 +12,9 @@ from skein_proxy.commands.agents.base import (
     RUN_PROVIDER,
     SAVED_PROVIDER,
     Agent,
-    Block,
     Json,
     Launch,
+    Snippet,
     json_block,
     known,
     overlaid,
@@ -34,7 +34,7 @@ class Opencode(Agent):
     resume_arguments = ("--continue",)
     placeholder = r"\{(env|file):"
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         return [json_block("~/.config/opencode/opencode.json", self._settings(SAVED_PROVIDER))]
 
     def launch(self, folder: Path) -> Launch:

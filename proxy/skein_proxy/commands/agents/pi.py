@@ -9,9 +9,9 @@ from skein_proxy.commands.agents.base import (
     RUN_PROVIDER,
     SAVED_PROVIDER,
     Agent,
-    Block,
     Json,
     Launch,
+    Snippet,
     json_block,
     known,
 )
@@ -36,7 +36,7 @@ class Pi(Agent):
     compacts_from = 56_000
     resume_arguments = ("--continue",)
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         providers = {SAVED_PROVIDER: self._provider({})}
         choice = {"defaultProvider": SAVED_PROVIDER, "defaultModel": self.model.name}
         return [

@@ -8,9 +8,9 @@ from skein_proxy.commands.agents.base import (
     LONGEST_WAIT_MS,
     NO_KEY,
     Agent,
-    Block,
     Json,
     Launch,
+    Snippet,
     json_block,
     known,
     overlaid,
@@ -33,7 +33,7 @@ class QwenCode(Agent):
     resume_arguments = ("--continue",)
     placeholder = r"\$[\w{]"
 
-    def saved(self) -> list[Block]:
+    def saved(self) -> list[Snippet]:
         return [
             json_block("~/.qwen/settings.json", self._settings()),
             self.shell_block(self._variables(), _KEY_VARIABLE),

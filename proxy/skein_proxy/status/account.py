@@ -1,4 +1,4 @@
-"""Where a trim's tokens went, and what became of each message. It holds no prompt text."""
+"""For `explain`: where a trim's tokens went, and what became of each message."""
 
 from collections.abc import Sequence
 
@@ -40,11 +40,7 @@ class Account(Struct, frozen=True):
 
 
 def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
-    """The totals and a line for each message, from a trim and what it was planned with.
-
-    It takes a few microseconds a message, so call it when somebody wants to look. To show a
-    message's text as it was sent, see `Document.as_sent`.
-    """
+    """The totals and a line for each message, from a trim and what it was planned with."""
     messages = conversation.messages
     last_user = max((n for n, each in enumerate(messages) if each.role is Role.USER), default=0)
     dropped = _why_dropped(trim)
@@ -68,7 +64,7 @@ def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
 
 
 def _why_dropped(trim: Trim) -> dict[int, Reason]:
-    recorded = {number for shown in trim.shown for number in shown.recorded}
+    recorded = {trace.turn for shown in trim.shown for trace in shown.traces}
     reasons: dict[int, Reason] = {}
     for turn in trim.turns:
         if turn.voice is Voice.WORK:

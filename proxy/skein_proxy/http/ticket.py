@@ -14,7 +14,7 @@ from skein_proxy.http.record import Record
 _WORTH_A_CACHE = 1024  # bytes of a request
 
 
-class Turn:
+class Ticket:
     """Holds a place in the pool for as long as it is entered, however that ends.
 
     It starts with an upper bound for its prompt, and is counted only if a request would otherwise
@@ -86,8 +86,8 @@ class Turn:
             await self._visit.put_caches_aside()
 
     def _admit(self) -> None:
-        for turn in self._pool.admit(self._window):
-            turn._admitted.set()
+        for ticket in self._pool.admit(self._window):
+            ticket._admitted.set()
 
     @property
     def _window(self) -> int | None:

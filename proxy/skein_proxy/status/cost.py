@@ -1,0 +1,46 @@
+"""What a conversation's cuts cost in time, in words."""
+
+from collections.abc import Sequence
+
+from skein_proxy.status.history import Exchanged
+
+
+def read_again(request: Exchanged) -> int:
+    """The tokens that the server read beyond the new ones. Without its figure, the most it can be.
+
+    In a conversation's first request, every token is new.
+    """
+    record = request.record
+    if request.grew_by is None or not record.tokens:
+        return 0
+    return max(record.tokens - (record.reused or 0) - request.grew_by, 0)
+
+
+def seconds_lost(request: Exchanged) -> float:
+    """To a cut: our own work on it, and the server's time on what it read again."""
+    record = request.record
+    read = (record.tokens or 0) - (record.reused or 0)
+    return (
+        record.added + record.reading * read_again(request) / max(read, 1) if request.is_cut else 0
+    )
+
+
+def of_cuts(requests: Sequence[Exchanged]) -> str:
+    cuts = [each for each in requests if each.is_cut]
+    waited = sum(each.record.seconds for each in requests)
+    if not cuts:
+        return f"No cut was made, so none of the {duration(waited)} of waiting was caused by one."
+    tokens, lost = sum(map(read_again, cuts)), min(sum(map(seconds_lost, cuts)), waited)
+    is_known = all(each.record.reused is not None and each.record.is_timed for each in cuts)
+    return (
+        f"{'One cut' if len(cuts) == 1 else f'{len(cuts)} cuts'} caused "
+        f"{'about' if is_known else 'at most'} {duration(lost)} of the {duration(waited)} of "
+        f"waiting ({lost / (waited or 1):.0%}), as the server read "
+        f"{'' if is_known else 'up to '}{tokens:,} tokens again."
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 120:
+        return f"{seconds / 3600:.1f} h" if seconds >= 7200 else f"{seconds / 60:.0f} min"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"

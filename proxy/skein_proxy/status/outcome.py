@@ -1,0 +1,60 @@
+"""What happened to a request, in words for the page."""
+
+from collections.abc import Iterator
+
+from skein_proxy.http.record import Record
+from skein_proxy.status.cost import duration, read_again, seconds_lost
+from skein_proxy.status.history import Exchanged
+
+# A backend's own message may quote the prompt, so the page says what its status or our code means.
+_CAUSES: dict[str | int, str] = {
+    "backend_error": "The server reported an error in mid-stream. Its own log has more.",
+    "backend_reply_broken": "The server's reply broke off. Look in its log for a crash.",
+    "pool_full": "Requests that ran together filled the memory that they share in the server.",
+    400: "The server refused the request.",
+    401: "The server refused the key.",
+    403: "The server refused the client.",
+    404: "The server has no such model or route.",
+    429: "The server is taking no more requests.",
+    499: "The client hung up.",
+    503: "The server is loading a model, or is not ready.",
+}
+
+
+def problems(record: Record, is_local: bool) -> Iterator[str]:
+    if record.failure:
+        cause = record.cause or _CAUSES.get(record.failure, "")
+        yield f"{record.status} {record.failure}: {cause} {record.about_tools * is_local}".strip()
+    elif record.status >= 400:
+        cause = _CAUSES.get(record.status, "The server answered with an error. Its log has more.")
+        yield f"{record.status}: {cause}"
+    if record.report and record.report.by_server:
+        yield f"The server itself cut {record.report.by_server:,} tokens from the prompt."
+    if record.cut_off:
+        yield "The reply was cut off at the end of the context window."
+
+
+def changes(request: Exchanged) -> Iterator[str]:
+    """What the proxy did to it."""
+    record, report = request.record, request.record.report
+    if record.is_untrimmable:
+        yield f"This request to {record.path} is not trimmed, so the server may cut it unseen."
+    elif request.is_cut:
+        cost = f", which cost {duration(seconds_lost(request))}" if read_again(request) else ""
+        yield f"New cut{cost}."
+    elif record.cut is not None:
+        yield "Trimmed as before."
+    elif record.sends and not (report and (report.repaired or report.unsupported or report.cap)):
+        yield "Sent as it came."
+    if report and report.repaired:
+        yield f"Mended {_several(report.repaired, 'tool call')} that had been cut off."
+    if report and report.unsupported:
+        yield f"Replaced {_several(report.unsupported, 'attachment')} that the model cannot take."
+    if report and report.cap:
+        yield f"Lowered the limit on the reply to {report.cap:,} tokens."
+    if record.waited:
+        yield f"Waited {duration(record.waited)} for other requests."
+
+
+def _several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

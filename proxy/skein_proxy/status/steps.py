@@ -1,0 +1,124 @@
+"""What became of each step of a conversation in one prompt."""
+
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from enum import Enum
+
+from msgspec import Struct
+
+from skein_proxy.trim.conversation import REASONING, Kind
+from skein_proxy.trim.report import Held, Reason, Shown, Trace, Trim
+from skein_proxy.trim.steps import Item, Turn, Voice
+
+
+class Part(Enum):
+    """Of a prompt, with its title and what it holds."""
+
+    OPENING = "Opening", "The system prompt, the tools and your task."
+    JOURNAL = (
+        "Journal",
+        "The story so far: your messages, what the model said, and a line for each old tool call.",
+    )
+    WORKING_SET = "Working set", "Old text that the model is likely to need, word for word."
+    RECENT = "Recent steps", "The newest steps. Until a cut is needed, that is all of them."
+    LEFT_OUT = "Left out", "Steps that did not reach the model."
+
+    def __init__(self, title: str, about: str) -> None:
+        self.title = title
+        self.about = about
+
+
+class StepFate(Enum):
+    WHOLE = "Sent whole"
+    WITHOUT_REASONING = "Sent without its reasoning"
+    WITHOUT_MEDIA = "Sent without its image"
+    SHORTENED = "Shortened"
+    EXCERPTS = "Some lines sent"
+    JOURNAL = "Summed up in the journal"
+    NAMED = "Only named"
+    LEFT_OUT = "Not sent"
+
+
+class Step(Struct, frozen=True, gc=False):
+    """One row of a request's view. It holds no text from the prompt but declared tools' names."""
+
+    number: int  # from 1
+    voice: Voice
+    tools: tuple[str, ...]  # for each call; empty if the request did not declare that tool
+    part: Part
+    fate: StepFate
+    reason: Reason | None
+    tokens: int
+    sent_tokens: int
+    host: int | None  # the number of the step beside which what is left of it stands
+
+
+_OF_THE_WORKING_SET = (Reason.LONG_TEXT, Reason.IN_HAND, Reason.STEERING)
+_OF_RECENT_STEPS = (Reason.RECENT, Reason.NEWEST)
+_BY_WHAT_IS_HELD = {  # the first that a step has decides
+    Held.EXCERPT: (Part.WORKING_SET, StepFate.EXCERPTS),
+    Held.PASSAGE: (Part.WORKING_SET, StepFate.EXCERPTS),
+    Held.ENTRY: (Part.JOURNAL, StepFate.JOURNAL),
+    Held.NAME: (Part.JOURNAL, StepFate.NAMED),
+}
+
+
+class Fates:
+    """Reads a trim step by step."""
+
+    def __init__(self, trim: Trim) -> None:
+        self._trim = trim
+        self._shown = {each.turn.number: each for each in trim.shown}
+        self._traces: dict[int, list[tuple[Trace, Turn]]] = defaultdict(list)
+        for shown in trim.shown:
+            for trace in shown.traces:
+                self._traces[trace.turn].append((trace, shown.turn))
+
+    def steps(self, declared: Set[str]) -> list[Step]:
+        """A model can call a tool by any name, so only the `declared` names are taken."""
+        return [self._step(turn, declared) for turn in self._trim.turns]
+
+    def sent_for(self, turn: Turn) -> list[str]:
+        """The texts that stand for a step in the prompt."""
+        shown = self._shown.get(turn.number)
+        own = [(shown.edits.get(item.place) or item).text for item in turn.items] if shown else []
+        traced = (part.text for trace, _ in self._traces[turn.number] for part in trace.parts)
+        return list(filter(None, [*own, *traced]))
+
+    def _step(self, turn: Turn, declared: Set[str]) -> Step:
+        tools = tuple(call.name if call.name in declared else "" for call in turn.calls)
+        tokens = sum((item.size for item in turn.items), turn.frames).tokens
+        traces = self._traces.get(turn.number, [])
+        sent, reason, host = sum(trace.tokens for trace, _ in traces), None, None
+        if shown := self._shown.get(turn.number):
+            part, (fate, reason) = self._part_of(shown), _fate_of(shown)
+            sent += max(shown.size.tokens - sum(trace.tokens for trace in shown.traces), 0)
+        else:
+            hosts = {trace.held: holder.number + 1 for trace, holder in traces}
+            held = next((each for each in _BY_WHAT_IS_HELD if each in hosts), None)
+            part, fate = _BY_WHAT_IS_HELD[held] if held else (Part.LEFT_OUT, StepFate.LEFT_OUT)
+            host = hosts[held] if held else None
+        return Step(turn.number + 1, turn.voice, tools, part, fate, reason, tokens, sent, host)
+
+    def _part_of(self, shown: Shown) -> Part:
+        seam = self._trim.seam
+        if shown.turn in self._trim.task:
+            return Part.OPENING
+        if seam is None or shown.turn.number >= seam or shown.reason in _OF_RECENT_STEPS:
+            return Part.RECENT
+        return Part.WORKING_SET if shown.reason in _OF_THE_WORKING_SET else Part.JOURNAL
+
+
+def _fate_of(shown: Shown) -> tuple[StepFate, Reason | None]:
+    """An edit that only adds a note leaves the step whole."""
+    lost: Sequence[Item] = [
+        item
+        for item in shown.turn.items
+        if (edit := shown.edits.get(item.place))
+        if item.kind is Kind.MEDIA or item.text not in edit.text
+    ]
+    if texts := [item for item in lost if item.kind not in (*REASONING, Kind.MEDIA)]:
+        return StepFate.SHORTENED, shown.edits[texts[0].place].reason
+    if any(item.kind is Kind.MEDIA for item in lost):
+        return StepFate.WITHOUT_MEDIA, None
+    return StepFate.WITHOUT_REASONING if lost else StepFate.WHOLE, None
