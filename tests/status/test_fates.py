@@ -24,7 +24,7 @@ def history(chance):
         path = f"src/tag{len(messages)}x.py"
         said = {
             "content": tagged(prose(chance.choice([0, 9, 40]), number)),
-            "reasoning_content": tagged(prose(chance.choice([0, 0, 30]), number)),
+            "reasoning_content": tagged(prose(chance.choice([0, 0, 30]), -number - 1)),
         }
         match chance.choice(["read", "read", "bash", "write", "talk", "look"]):
             case "read":
@@ -37,7 +37,7 @@ def history(chance):
                 )
             case "write":
                 written = {"path": path, "content": tagged(code(30, number))}
-                messages += step(number, "Wrote it.", tool="write", arguments=written, **said)
+                messages += step(number, tagged("Wrote it."), tool="write", arguments=written, **said)
             case kind:
                 messages += [assistant(tagged(prose(chance.choice([5, 200]), number)))]
                 asked = [{"type": "text", "text": tagged(prose(chance.choice([6, 400]), number))}]

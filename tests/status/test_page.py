@@ -211,7 +211,7 @@ async def test_a_request_that_failed_after_a_trim_has_a_view(tap, start_proxy, e
     proxy = start_proxy(tap)
     assert (await proxy.chat(tool_loop())).status == 400
     view = await newest_view(proxy)
-    assert ("Not sent" in view, '<span class="bad">400' in view) == (True, True)
+    assert ("The prompt, in its parts" in view, '<span class="bad">400' in view) == (True, True)
 
 
 @pytest.mark.parametrize("api", PATHS)

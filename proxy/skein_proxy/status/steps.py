@@ -115,10 +115,15 @@ def _fate_of(shown: Shown) -> tuple[StepFate, Reason | None]:
         item
         for item in shown.turn.items
         if (edit := shown.edits.get(item.place))
-        if item.kind is Kind.MEDIA or item.text not in edit.text
+        if item.kind is Kind.MEDIA or not _is_within(item.text, edit.text)
     ]
     if texts := [item for item in lost if item.kind not in (*REASONING, Kind.MEDIA)]:
         return StepFate.SHORTENED, shown.edits[texts[0].place].reason
     if any(item.kind is Kind.MEDIA for item in lost):
         return StepFate.WITHOUT_MEDIA, None
     return StepFate.WITHOUT_REASONING if lost else StepFate.WHOLE, None
+
+
+def _is_within(text: str, edited: str) -> bool:
+    """Spacing does not count, since a result that stands beside the journal is indented."""
+    return len(text) <= 2 * len(edited) and " ".join(text.split()) in " ".join(edited.split())
