@@ -37,7 +37,9 @@ def history(chance):
                 )
             case "write":
                 written = {"path": path, "content": tagged(code(30, number))}
-                messages += step(number, tagged("Wrote it."), tool="write", arguments=written, **said)
+                messages += step(
+                    number, tagged("Wrote it."), tool="write", arguments=written, **said
+                )
             case kind:
                 messages += [assistant(tagged(prose(chance.choice([5, 200]), number)))]
                 asked = [{"type": "text", "text": tagged(prose(chance.choice([6, 400]), number))}]

@@ -9,6 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.client import PATHS
 from tests.support.conversations import (
+    assistant,
     code,
     opening,
     prose,
@@ -187,11 +188,12 @@ async def test_a_cut_by_the_server_shows(page, serve, server, start_proxy):
     double = await serve(LmStudio(server.url))
     double.window *= 4
     proxy = start_proxy(double)
-    await proxy.chat(prose(3000))
+    await proxy.chat([user("hi")])
+    await proxy.chat([user("hi"), assistant("Yes?"), user(prose(3000))])
     await page.goto(f"{proxy.url}/_proxy/")
     await expect(page.locator("tbody .bad")).to_contain_text("The server itself cut")
     assert await page.locator("rect.bad").count() == 1
-    await page.locator("tbody a").click()
+    await page.locator("tbody a").first.click()
     await expect(page.locator(".warning")).to_contain_text("The model saw less")
     await assert_sound(page)
 

@@ -29,7 +29,7 @@ def of_cuts(requests: Sequence[Exchanged]) -> str:
     cuts = [each for each in requests if each.is_cut]
     waited = sum(each.record.seconds for each in requests)
     if not cuts:
-        return f"No cut was made, so none of the {duration(waited)} of waiting was caused by one."
+        return f"No cuts so far, in {duration(waited)} of waiting."
     tokens, lost = sum(map(read_again, cuts)), min(sum(map(seconds_lost, cuts)), waited)
     is_known = all(each.record.reused is not None and each.record.is_timed for each in cuts)
     return (

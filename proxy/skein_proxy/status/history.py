@@ -28,6 +28,7 @@ class Exchanged:
     """One request and its reply."""
 
     key: str  # its address, which is never a client's text and does not recur after a restart
+    number: int  # within its conversation
     record: Record
     dialogue: "Dialogue"
     is_cut: bool  # it was cut anew, rather than as the request before it was
@@ -69,8 +70,9 @@ class History:
         )
         is_cut = record.cut is not None and not (before and before.cut == record.cut)
         grew_by = max(record.whole - before.whole, 0) if before and record.whole else None
+        number = dialogue.requests[-1].number + 1 if dialogue.requests else 1
         request = self._requests[key] = Exchanged(
-            key, record, dialogue, is_cut, grew_by, record.sight
+            key, number, record, dialogue, is_cut, grew_by, record.sight
         )
         dialogue.requests.append(request)
         if sight := record.sight:
