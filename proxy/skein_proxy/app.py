@@ -1,7 +1,6 @@
 """The server: wiring, dispatch and shutdown."""
 
 import asyncio
-import signal
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -30,6 +29,7 @@ from skein_proxy.logs import describe
 from skein_proxy.settings import Settings
 from skein_proxy.status import routes
 from skein_proxy.status.activity import Activity
+from skein_proxy.system import process
 
 CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
 
@@ -176,8 +176,7 @@ async def _say_what_answers(services: Services, log: FilteringBoundLogger) -> No
 
 async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    process.on_stop(stop.set)
     async with running(settings, log, Activity(log, settings.inspect), greets=True) as port:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
@@ -187,5 +186,3 @@ async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
         log.info(
             "stopping once open requests have finished", at_most_seconds=settings.shutdown_seconds
         )
-        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait

@@ -1,26 +1,26 @@
 """The command line. Each command's module is imported when it is used, so serving starts fast."""
 
 import argparse
-import asyncio
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-import uvloop
-
-from skein_proxy import __version__, app, process
+from skein_proxy import __version__, app
 from skein_proxy.commands import CommandFailed, tell
 from skein_proxy.commands.agents import AGENTS, NAMES
 from skein_proxy.commands.agents.base import KEY_VARIABLE
 from skein_proxy.logs import make_logger
 from skein_proxy.settings import BadSetting, Settings, load
+from skein_proxy.system import process
 
 _SETTING_FLAGS = ("backend", "host", "port", "inspect")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    process.prepare_output()
     arguments = parse(argv)
     try:
         return _dispatch(arguments)
@@ -45,21 +45,27 @@ def _dispatch(arguments: argparse.Namespace) -> int:
             agent = NAMES[arguments.agent]
             order = run.Order(agent, arguments.for_agent, model, key, "port" in given, flags)
             with _listening(settings):
-                return asyncio.run(run.run(settings, order))
+                return process.run_at_terminal(run.run(settings, order))
         case "check":
             from skein_proxy.commands import check
 
-            uvloop.run(check.run(settings_from(arguments), model, key))
+            process.run(check.run(settings_from(arguments), model, key))
         case "agent-config":
             from skein_proxy.commands import agent_config
 
             address = given.get("proxy", _default_address())
-            asyncio.run(agent_config.run(NAMES.get(arguments.agent), address, model, key))
+            process.run_at_terminal(
+                agent_config.run(NAMES.get(arguments.agent), address, model, key)
+            )
         case _:
             settings = settings_from(arguments)
-            process.prepare()
+            process.prepare_to_serve()
+            sys.setswitchinterval(
+                0.001
+            )  # a large trim runs in a thread, and streams need their turn
+            gc.freeze()  # the modules are here to stay, so collections need not walk them
             with _listening(settings):
-                uvloop.run(app.serve(settings, make_logger(settings)))
+                process.run(app.serve(settings, make_logger(settings)))
     return 0
 
 
@@ -135,7 +141,9 @@ def _parsers() -> tuple[_Parser, _Parser]:
     backend.add_argument("--config", action=Once, metavar="FILE", help="a TOML file of settings")
     inspect = _Parser(add_help=False)
     inspect.add_argument(
-        "--inspect", action="store_true", help="show the last few prompts' text on the page"
+        "--inspect",
+        action="store_true",
+        help="show prompts' text on the page, and let it be searched",
     )
     model = _Parser(add_help=False)
     model.add_argument(

@@ -11,6 +11,7 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from skein_proxy.settings import Settings
+from skein_proxy.system import process
 
 
 def make_logger(settings: Settings) -> FilteringBoundLogger:
@@ -20,7 +21,7 @@ def make_logger(settings: Settings) -> FilteringBoundLogger:
     if settings.log_format == "text" or (settings.log_format == "auto" and terminal):
         # Values are shown by repr, so a client's text cannot start a line or move the cursor.
         console = structlog.dev.ConsoleRenderer(
-            colors=terminal, sort_keys=False, repr_native_str=True
+            colors=terminal and process.SHOWS_COLOURS, sort_keys=False, repr_native_str=True
         )
         stamp = structlog.processors.TimeStamper("%H:%M:%S", utc=False)
         sink, processors = (

@@ -7,8 +7,9 @@ import time
 import pytest
 
 from skein_proxy.backends.llama_server import MCP_TOOLS_HIDDEN
-from skein_proxy.commands.agents import AGENTS, claude_permissions
+from skein_proxy.commands.agents import AGENTS
 from skein_proxy.commands.agents.base import ModelFacts
+from skein_proxy.system import process
 
 URL = "http://127.0.0.1:8090"
 NO_AUTO_MODE = '--settings={"disableAutoMode":"disable"}'
@@ -21,7 +22,7 @@ def write(tmp_path, monkeypatch):
     (tmp_path / "repo/src").mkdir()
     monkeypatch.chdir(tmp_path / "repo/src")
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
-    monkeypatch.setattr(claude_permissions, "_MANAGED_FOLDER", tmp_path / "managed")
+    monkeypatch.setattr(process, "CLAUDE_CODE_POLICY", tmp_path / "managed")
 
     def write(name, text):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

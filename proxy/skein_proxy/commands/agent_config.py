@@ -1,7 +1,6 @@
 """`skein-proxy agent-config`: settings to keep, for an agent that uses a running proxy."""
 
 import json
-import shlex
 
 from skein_proxy.commands import CommandFailed, tell
 from skein_proxy.commands.agents import AGENTS
@@ -14,6 +13,7 @@ from skein_proxy.commands.proxy_client import (
     wake_request,
 )
 from skein_proxy.settings import base_url
+from skein_proxy.system import shell
 
 
 async def run(agent_name: str | None, address: str, name: str | None, key: str | None) -> None:
@@ -54,10 +54,9 @@ async def _find_model(proxy: ProxyClient, name: str | None) -> ModelFacts:
 
 
 def _how_to_wake(url: str, name: str, key: str | None) -> str:
-    header = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' if key else ""
-    body = json.dumps(wake_request(name))
+    wake = shell.post(url + WAKE_PATH, json.dumps(wake_request(name)), key and KEY_VARIABLE)
     return (
         f"the window of {name} is not known until it has answered through the proxy. "
         "Wake it, then run this command again:\n"
-        f"  curl {shlex.quote(url + WAKE_PATH)}{header} -d {shlex.quote(body)}"
+        f"  {wake}"
     )

@@ -1,5 +1,6 @@
 """Finding the backend on this machine, for a user who named none."""
 
+import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 
@@ -23,11 +24,13 @@ async def with_backend(
     """
     if "backend" in settings.model_fields_set:
         return settings
+    candidates = [settings.model_copy(update={"backend": url}) for url in USUAL_URLS]
+    # All at once, since Windows takes two seconds to give up on a closed port.
+    asked = [asyncio.create_task(_kind(each, log)) for each in candidates]
     possible = []
-    for url in USUAL_URLS:
-        named = settings.model_copy(update={"backend": url})
+    for named, answer in zip(candidates, asked, strict=True):
         try:
-            kind = await _kind(named, log)
+            kind = await answer
         except CallFailed as failure:
             if failure.status in KEY_REFUSED:
                 possible.append((named, "a server that wants a key"))
@@ -38,6 +41,9 @@ async def with_backend(
                 possible.insert(0, (named, kind))
                 break
             possible.append((named, "a server that lists no models"))
+    for answer in asked:
+        answer.cancel()
+    await asyncio.gather(*asked, return_exceptions=True)
     if not possible:
         raise CommandFailed(
             f"no model server answers at {', '.join(USUAL_URLS)}. "

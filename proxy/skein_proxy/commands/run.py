@@ -1,10 +1,7 @@
 """`skein-proxy run`: a proxy that lives as long as the one agent that it starts."""
 
 import contextlib
-import errno
 import os
-import shlex
-import shutil
 import sys
 import tempfile
 import time
@@ -15,7 +12,7 @@ from typing import NamedTuple
 from structlog.typing import FilteringBoundLogger
 
 from skein_proxy import app
-from skein_proxy.commands import CommandFailed, discovery, foreground, tell, terminal
+from skein_proxy.commands import CommandFailed, discovery, tell, terminal
 from skein_proxy.commands.agents import AGENTS
 from skein_proxy.commands.agents.base import KEY_VARIABLE, Launch, ModelFacts
 from skein_proxy.commands.proxy_client import choose, connected
@@ -23,6 +20,7 @@ from skein_proxy.logs import silent_logger
 from skein_proxy.settings import Settings
 from skein_proxy.status.activity import Activity
 from skein_proxy.status.tally import Tally
+from skein_proxy.system import programs, shell
 
 _HOST = "127.0.0.1"
 _PORTS = (8091, 8092, 8093, 0)  # the first that is free, so that a bookmark of the page holds
@@ -43,7 +41,7 @@ class Order(NamedTuple):
 async def run(settings: Settings, order: Order) -> int:
     """Gives the agent's exit code."""
     description = AGENTS[order.agent]
-    program = shutil.which(description.program)
+    program = programs.find(description.program)
     if program is None:
         raise CommandFailed(
             f"{description.program} is not on PATH. Install it with: {description.install}"
@@ -57,7 +55,7 @@ async def run(settings: Settings, order: Order) -> int:
     )
     log = silent_logger()
     activity = Activity(log, settings.inspect)
-    with tempfile.TemporaryDirectory(prefix="skein-proxy-") as folder:
+    with tempfile.TemporaryDirectory(prefix="skein-proxy-", ignore_cleanup_errors=True) as folder:
         settings = await discovery.with_backend(settings, log, tell)
         async with _proxy(settings, log, activity, ports) as url:
             model = await _ready_model(url, order.model, order.key)
@@ -93,8 +91,8 @@ async def _proxy(
             try:
                 port = await stack.enter_async_context(running)
                 break
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE or wanted == ports[-1]:
+            except OSError:  # it is taken, or the system has reserved it
+                if wanted == ports[-1]:
                     raise
         yield f"http://{_HOST}:{port}"
 
@@ -116,7 +114,7 @@ async def _run_agent(command: list[str], launch: Launch) -> int:
     changed = {**os.environ, **launch.environment, **_no_web_proxy()}
     environment = {name: value for name, value in changed.items() if value is not None}
     try:
-        return await foreground.run(command, environment)
+        return await programs.run_in_foreground(command, environment)
     except OSError as error:
         raise CommandFailed(f"cannot start {command[0]}: {error.strerror}") from None
 
@@ -148,8 +146,8 @@ def _window_text(model: ModelFacts) -> str:
 
 def _how_to_resume(order: Order, backend: str, model: str, resuming: list[str]) -> str:
     """The command that an agent itself prints would send the conversation to its usual provider."""
-    us = [_COMMAND] if shutil.which(_COMMAND) else [sys.executable, "-m", "skein_proxy"]
+    us = [_COMMAND] if programs.find(_COMMAND) else [sys.executable, "-m", "skein_proxy"]
     flags = [f"--backend={backend}", f"--model={model}", *order.flags]
-    command = shlex.join([*us, "run", *flags, order.agent, "--", *resuming])
+    command = shell.command([*us, "run", *flags, order.agent, "--", *resuming])
     has_key = order.key in (None, os.environ.get(KEY_VARIABLE, "").strip())
     return f"to resume locally, {'' if has_key else f'set {KEY_VARIABLE} and '}run: {command}"

@@ -7,23 +7,15 @@ import sys
 from collections.abc import Sequence
 
 from skein_proxy.commands import CommandFailed, shown, tell
+from skein_proxy.system import process
 
 _WORDS_A_SECOND = 3  # a slow reader's pace
 _SECONDS_TO_NOTICE = 3
 
 
-def has_keyboard() -> bool:
-    """Whether our process group is the one that the terminal sends its signals to."""
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
 def is_attended() -> bool:
     """Whether a question would be seen, and its answer would not be taken from a pipe."""
-    return os.isatty(0) and os.isatty(2) and has_keyboard()
+    return os.isatty(0) and os.isatty(2) and process.has_keyboard()
 
 
 async def pick(what: str, choices: Sequence[str]) -> str:
@@ -33,7 +25,7 @@ async def pick(what: str, choices: Sequence[str]) -> str:
         print(f"{number:>4}. {shown(choice)}", file=sys.stderr)
     while True:
         print(f"Which {what}? [1-{len(choices)}] ", end="", file=sys.stderr, flush=True)
-        if not (line := await _read_line()):
+        if not (line := await process.read_line()):
             raise CommandFailed(f"no {what} was chosen.")
         answer = line.strip()
         if (picked := numbered.get(answer, answer)) in choices:
@@ -50,15 +42,4 @@ async def let_read(lines: Sequence[str], program: str) -> None:
     seconds = _SECONDS_TO_NOTICE + len(" ".join(lines).split()) // _WORDS_A_SECOND
     tell(f"{program} starts in {seconds} s. Press Enter to start it now, or Ctrl-C to stop.")
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(_read_line(), seconds)
-
-
-async def _read_line() -> str:
-    """Empty at the end of input. It is not buffered, so what is typed next goes to the agent."""
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(0, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(0)
-    return os.read(0, 4096).decode(errors="replace")
+        await asyncio.wait_for(process.read_line(), seconds)

@@ -33,7 +33,7 @@ class Aider(Agent):
             "AIDER_TIMEOUT": str(_TIMEOUT_SECONDS),
         }
         return [
-            json_block("~/.aider.model.metadata.json", self._metadata()),
+            json_block(".aider.model.metadata.json", self._metadata()),
             self.shell_block(variables, "OPENAI_API_KEY"),
         ]
 

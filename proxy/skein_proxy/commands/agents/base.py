@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from skein_proxy.commands import CommandFailed
+from skein_proxy.system import shell
 
 KEY_VARIABLE = "LLAMA_API_KEY"
 NO_KEY = "none"  # agents refuse to start with an empty key
@@ -118,13 +118,10 @@ class Agent(ABC):
         ]
 
     def shell_block(self, variables: Mapping[str, str], key_variable: str) -> Snippet:
-        lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-        lines.append(f"export {key_variable}={self.shell_key}")
-        return Snippet("Merge into your shell's environment", "\n".join(lines))
-
-    @property
-    def shell_key(self) -> str:
-        return f'"${KEY_VARIABLE}"' if self.key else NO_KEY
+        lines = [shell.export(name, value) for name, value in variables.items()]
+        by_variable = shell.export_copy(key_variable, KEY_VARIABLE)
+        lines.append(by_variable if self.key else shell.export(key_variable, NO_KEY))
+        return Snippet(f"Merge into your {shell.NAME}'s environment", "\n".join(lines))
 
 
 def flag_values(arguments: Sequence[str], flag: str) -> list[str]:
@@ -144,7 +141,8 @@ def project_folders() -> Iterator[Path]:
 
 
 def json_block(path: str, content: Json) -> Snippet:
-    return Snippet(f"Merge into {path}", json.dumps(content, indent=2))
+    """`path` is within the user's home folder, where these agents keep it on every system."""
+    return Snippet(f"Merge into {shell.in_home(path)}", json.dumps(content, indent=2))
 
 
 def write_json(path: Path, content: Json) -> str:

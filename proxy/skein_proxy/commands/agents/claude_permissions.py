@@ -6,19 +6,15 @@ that request fails. With the mode off, Claude Code asks the user.
 
 import json
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from skein_proxy.commands.agents.base import flag_values, project_folders
+from skein_proxy.system import process
 
 # The check's system prompt has 33,300 tokens, and the conversation and a reply come after it.
 AUTO_MODE_FROM = 49_152
 ASKING_FLAG = "--permission-mode=default"
-
-_MANAGED_FOLDER = Path(
-    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
-)
 
 
 def chosen_mode(arguments: Sequence[str]) -> str | None:
@@ -43,8 +39,8 @@ def without_auto_mode(arguments: Sequence[str]) -> str:
 
 def _settings(arguments: Sequence[str]) -> Iterator[Path | str]:
     """Each file of settings, or their text, with the one that wins first."""
-    yield from sorted(_MANAGED_FOLDER.glob("managed-settings.d/*.json"), reverse=True)
-    yield _MANAGED_FOLDER / "managed-settings.json"
+    yield from sorted(process.CLAUDE_CODE_POLICY.glob("managed-settings.d/*.json"), reverse=True)
+    yield process.CLAUDE_CODE_POLICY / "managed-settings.json"
     for given in flag_values(arguments, "--settings")[-1:]:
         yield given if given.lstrip().startswith("{") else Path(given)
     for folder in project_folders():

@@ -14,6 +14,7 @@ from skein_proxy.commands.agents.base import (
     known,
     write_json,
 )
+from skein_proxy.system import process
 
 _PROVIDER = "openai-compatible"
 _KEY_VARIABLE = "OPENAI_API_KEY"
@@ -27,7 +28,7 @@ class Cline(Agent):
     compacts_from = 56_000
 
     def saved(self) -> list[Snippet]:
-        blocks = [json_block("~/.cline/data/settings/providers.json", self._providers())]
+        blocks = [json_block(".cline/data/settings/providers.json", self._providers())]
         return [*blocks, self.shell_block({}, _KEY_VARIABLE)] if self.key else blocks
 
     def launch(self, folder: Path) -> Launch:
@@ -38,7 +39,7 @@ class Cline(Agent):
             # Cline works through a shared background process. One that is running does not know
             # the proxy, and one started now would keep these variables for later sessions. With
             # a path that can never exist it neither finds nor starts one, and works by itself.
-            "CLINE_HUB_DISCOVERY_PATH": f"{os.devnull}/hub.json",
+            "CLINE_HUB_DISCOVERY_PATH": str(process.NO_FOLDER / "hub.json"),
         }
         return Launch([], environment)
 

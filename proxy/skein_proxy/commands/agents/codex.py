@@ -22,6 +22,7 @@ from skein_proxy.commands.agents.base import (
     known,
     project_folders,
 )
+from skein_proxy.system import shell
 
 # A provider's fields that ours replace, or that do no harm. Others, such as headers, hold secrets.
 _PLAIN_FIELDS = {
@@ -51,7 +52,8 @@ class Codex(Agent):
     def saved(self) -> list[Snippet]:
         table = f"[model_providers.{SAVED_PROVIDER}]"
         lines = [*_toml(self._choice(SAVED_PROVIDER)), "", table, *_toml(self._provider())]
-        heading = "Merge into ~/.codex/config.toml, with the first lines above every [table]"
+        file = shell.in_home(".codex/config.toml")
+        heading = f"Merge into {file}, with the first lines above every [table]"
         return [Snippet(heading, "\n".join(lines))]
 
     def launch(self, folder: Path) -> Launch:

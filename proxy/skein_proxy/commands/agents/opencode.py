@@ -19,6 +19,7 @@ from skein_proxy.commands.agents.base import (
     known,
     overlaid,
 )
+from skein_proxy.system import programs
 
 _SETTINGS_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _OWN_REPLY_CAP = 32_000  # a limit must name one, and this is what it sends with no limit
@@ -35,7 +36,7 @@ class Opencode(Agent):
     placeholder = r"\{(env|file):"
 
     def saved(self) -> list[Snippet]:
-        return [json_block("~/.config/opencode/opencode.json", self._settings(SAVED_PROVIDER))]
+        return [json_block(".config/opencode/opencode.json", self._settings(SAVED_PROVIDER))]
 
     def launch(self, folder: Path) -> Launch:
         ours = self._settings(RUN_PROVIDER)
@@ -64,9 +65,10 @@ class Opencode(Agent):
         Agents come from many files in three formats, so opencode itself is asked for them. A
         plugin could change them in place, but with any plugin it does not start offline.
         """
+        program = programs.find(self.program) or self.program
         with tempfile.TemporaryFile() as output:
             subprocess.run(
-                [self.program, "debug", "config", "--pure"],
+                programs.command_line([program, "debug", "config", "--pure"]),
                 env=os.environ | {_SETTINGS_VARIABLE: settings},
                 stdin=subprocess.DEVNULL,
                 stdout=output,

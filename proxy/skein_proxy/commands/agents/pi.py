@@ -40,8 +40,8 @@ class Pi(Agent):
         providers = {SAVED_PROVIDER: self._provider({})}
         choice = {"defaultProvider": SAVED_PROVIDER, "defaultModel": self.model.name}
         return [
-            json_block("~/.pi/agent/models.json", {"providers": providers}),
-            json_block("~/.pi/agent/settings.json", choice),
+            json_block(".pi/agent/models.json", {"providers": providers}),
+            json_block(".pi/agent/settings.json", choice),
         ]
 
     def launch(self, folder: Path) -> Launch:

@@ -1,7 +1,6 @@
 """Qwen Code. One run gets its settings in the system's layer, which beats the user's."""
 
 import os
-import sys
 from pathlib import Path
 
 from skein_proxy.commands.agents.base import (
@@ -16,12 +15,10 @@ from skein_proxy.commands.agents.base import (
     overlaid,
     write_json,
 )
+from skein_proxy.system import process
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _SYSTEM_VARIABLE = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
-_SYSTEM_FOLDER = (
-    "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"
-)
 
 
 class QwenCode(Agent):
@@ -35,13 +32,15 @@ class QwenCode(Agent):
 
     def saved(self) -> list[Snippet]:
         return [
-            json_block("~/.qwen/settings.json", self._settings()),
+            json_block(".qwen/settings.json", self._settings()),
             self.shell_block(self._variables(), _KEY_VARIABLE),
         ]
 
     def launch(self, folder: Path) -> Launch:
         # Our file takes the place of the system's, so it must hold all that that one says.
-        system = Path(os.environ.get(_SYSTEM_VARIABLE) or f"{_SYSTEM_FOLDER}/settings.json")
+        system = Path(
+            os.environ.get(_SYSTEM_VARIABLE) or process.QWEN_CODE_POLICY / "settings.json"
+        )
         text = system.read_text(encoding="utf-8-sig", errors="replace") if system.exists() else ""
         settings = overlaid(text, str(system), self._settings())
         defaults = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"  # looked for beside the settings otherwise

@@ -1,23 +1,36 @@
-"""Running another program as though the shell had started it."""
+"""Finding another program on Linux and macOS, and running it as though the shell had."""
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 
-from skein_proxy.commands.terminal import has_keyboard
+assert sys.platform != "win32"
+
+from skein_proxy.system.posix import has_keyboard  # noqa: E402
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
 
 
-async def run(command: list[str], environment: Mapping[str, str]) -> int:
+def find(name: str) -> str | None:
+    return shutil.which(name)
+
+
+def command_line(words: Sequence[str]) -> Sequence[str] | str:
+    """What to give `subprocess` so that the program gets these words."""
+    return words
+
+
+async def run_in_foreground(words: Sequence[str], environment: Mapping[str, str]) -> int:
     """Wait for the program, and give its exit code as a shell would.
 
     It shares our terminal and process group, so the terminal's signals reach it directly. We
     outlive them, since to an agent Ctrl-C may only mean "stop this reply". A signal that was sent
-    to us alone is passed on. Needs asyncio's own loop: uvloop keeps SIGCHLD to itself.
+    to us alone is passed on.
     """
     loop = asyncio.get_running_loop()
     arrived: asyncio.Queue[signal.Signals] = asyncio.Queue()
@@ -27,7 +40,7 @@ async def run(command: list[str], environment: Mapping[str, str]) -> int:
         loop.add_signal_handler(number, arrived.put_nowait, number)
 
     # Descriptors that the shell gave us are meant for it. Python's own are never inherited.
-    child = subprocess.Popen(command, env=environment, close_fds=False)
+    child = subprocess.Popen(words, env=environment, close_fds=False)
     while child.returncode is None:
         number = await arrived.get()
         if number == signal.SIGCHLD:
