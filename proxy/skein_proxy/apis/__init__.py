@@ -1,4 +1,14 @@
-"""The generation APIs, to and from the conversation model. A new API is one file, listed here."""
+"""The generation APIs, to and from the conversation model. A new API is one file, listed here.
+
+The APIs are `chat`, `messages`, `responses`, `ollama` and `completions`. `base` says what each
+provides, and `framing` how its stream is split into events.
+
+`prompt` takes a quick look at a request body. `document` reads it in full and writes a trim back,
+with `tool_list` for its tools. `limits` bounds the JSON that is parsed, and `legible` reads a body
+with half a character in it. `mend` makes the changes without which a server would fail a request:
+`repair` for tool calls that were cut off, and `media` for attachments. `opening` tells
+conversations apart, and `usage` reads and restates a reply's token counts.
+"""
 
 from skein_proxy.apis.base import Api
 from skein_proxy.apis.chat import Chat

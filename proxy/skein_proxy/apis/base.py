@@ -26,7 +26,8 @@ ROLES = {
 }
 
 _THINK = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
-# No tokenizer route counts these. Low guesses, in bytes of base64 for each token.
+# Bytes of base64 for each token, for media that no tokenizer route counts. They guess low on
+# tokens.
 _BYTES_PER_TOKEN = {"audio": 1700, "file": 200, "document": 200}
 
 
@@ -38,7 +39,7 @@ class StreamState(Enum):
     """How far a stream has got."""
 
     NEW = auto()  # it has had no event
-    WAITING = auto()  # it has had only empty ones
+    WAITING = auto()  # it has had only the proxy's empty events
     ANSWERING = auto()
 
 
@@ -49,7 +50,7 @@ class Api:
     paths: Sequence[str]
     framing: Framing = ServerSentEvents()
     streams_by_default = False
-    takes_options = False  # which may change how the model is loaded
+    takes_options = False  # a request has `options`, which may change how the model is loaded
     last_event = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
     usage_mark = b'"usage"'  # occurs in any event that has counts
     # The usage fields that add up to the prompt, and to the reply.
@@ -59,15 +60,15 @@ class Api:
     may_hide_cut = False  # some servers call a reply complete though it ran out of tokens
 
     def usages_in(self, reply: Json) -> Iterator[Json]:
-        """Some events wrap the reply as their `message` or `response`."""
+        """Yield a reply's usage objects. Some events wrap the reply in `message` or `response`."""
         for holder in (reply, reply.get("message"), reply.get("response")):
             if isinstance(holder, dict) and isinstance(holder.get("usage"), dict):
                 yield holder["usage"]
 
     def as_cut_off(self, reply: Json, client: str) -> Json | None:
-        """A reply, or its last event, marked as cut off; None if it needs no such mark.
+        """Return a reply, or its last event, marked as cut off; None if it needs no mark.
 
-        `client` is the start of its User-Agent.
+        `client` is the start of the client's User-Agent.
         """
         return None
 
@@ -82,15 +83,21 @@ class Api:
         return msgspec.json.encode({"error": error})
 
     def error_event(self, error: Json, status: int, client: str) -> bytes:
-        """For a stream that has begun, in a form that clients treat as they would `status`."""
+        """Return an error event for a stream that has begun.
+
+        Its form makes clients retry or compact as they would on an HTTP error with this `status`.
+        """
         return b"data: %b\n\n" % self.error_body(error)
 
     def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
-        """An event that adds nothing to the reply. Some clients ignore a comment, and give up."""
+        """Return an event that adds nothing to the reply, to keep a silent stream alive.
+
+        The default is a comment. Some clients ignore comments and give up, so APIs override it.
+        """
         return self.framing.comment("skein-proxy", "waiting")
 
     def as_continuing(self, event: Json, reply_id: str) -> Json | None:
-        """The server's event, for a stream that our empty events began; None if it may stay."""
+        """Return a server's event, changed to follow our empty events; None if it can stay."""
         return None
 
 
@@ -106,21 +113,21 @@ class ConversationApi(Api, ABC):
 
     @abstractmethod
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
-        """One `Message` for each, without guard sizes. Raises `Unreadable`."""
+        """Yield a `Message` for each message, without guard sizes. Raises `Unreadable`."""
 
     @abstractmethod
     def as_chat(self, messages: Sequence[Json]) -> Iterator[Json]:
-        """What a server hands to its chat template, less the images."""
+        """Yield the messages as a server hands them to its chat template, without images."""
 
     @abstractmethod
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]: ...
 
     def with_cap(self, request: Json, cap: int) -> Json:
-        """The fields that give a request this output cap, in place of its own."""
+        """Return the fields to replace in a request so that it has this output cap."""
         return {name: cap for name in CAP_FIELDS if name in request}
 
     def functions_in(self, tools: Sequence[Json]) -> Iterator[tuple[str, Json]]:
-        """The objects that define functions, each with its namespace's name if it is in one."""
+        """Yield each function's definition, after the MCP server that its namespace names."""
         return (("", tool["function"]) for tool in tools if isinstance(tool.get("function"), dict))
 
     def media_at(self, message: Json, path: Path) -> str:
@@ -133,13 +140,16 @@ class ConversationApi(Api, ABC):
         value_at(message, path[:-1])[path[-1]] = {"type": self.text_type, "text": text, **kept}
 
     def only(self, message: Json, role: Role) -> Json:
-        """A message that holds both results and the user's words, with one role's parts alone."""
+        """Return a message of tool results and user text with only the parts of one role."""
         return message
 
     def read_content(
         self, content: object, path: Path, kind: Kind, call: str | None = None
     ) -> Iterator[Piece]:
-        """A string or a list of parts. Parts of unknown type are no pieces, so are never edited."""
+        """Yield the pieces of a string or a list of parts.
+
+        A part of unknown type gives no piece, and so is never edited.
+        """
         if isinstance(content, str):
             yield Piece(kind, content, path, call=call)
         elif content is not None:
@@ -180,7 +190,7 @@ class ConversationApi(Api, ABC):
 
 
 def texts_in(message: Json) -> list[str]:
-    """Of a message in chat form."""
+    """Return the texts in the content of a message that is in chat form."""
     content = message.get("content") or ""
     return [part["text"] for part in content] if isinstance(content, list) else [str(content)]
 
@@ -229,7 +239,11 @@ def with_think(pieces: list[Piece]) -> list[Piece]:
 
 
 def reasoning_pieces(*copies: Iterable[Piece]) -> list[Piece]:
-    """Reasoning that a client may send in several fields. All age out, but a server reads one."""
+    """Return the pieces for reasoning that a client may have sent in several fields.
+
+    A server reads only one copy, so the others have no text to count. They are still pieces, so
+    that all copies are removed together.
+    """
     found = [pieces for pieces in map(list, copies) if any(piece.text for piece in pieces)]
     others = (replace(piece, text="") for pieces in found[1:] for piece in pieces)
     return [*found[0], *others] if found else []
@@ -243,7 +257,7 @@ def reasoning_field(message: Json, name: str) -> list[Piece]:
 def call_pieces(
     holder: Json, path: Path, call: str, field: str, free_text: bool = False
 ) -> list[Piece]:
-    """The name of the call that `holder` describes, and what it is given in `field`."""
+    """Return the pieces of the tool call in `holder`: its name, and its input from `field`."""
     pieces = [Piece(Kind.NAME, string(holder.get("name")), (*path, "name"), call=call)]
     if field in holder:
         kind = Kind.INPUT if free_text else Kind.ARGUMENTS
@@ -253,7 +267,10 @@ def call_pieces(
 
 
 def _as_rendered(arguments: object) -> str:
-    """Servers parse the arguments, and templates write them anew: spaced, with no `\\u` escapes."""
+    """Return a tool call's arguments as the model will read them.
+
+    Servers parse the arguments, and templates write them anew: spaced, with no `\\u` escapes.
+    """
     if isinstance(arguments, str) and has_too_many_values(arguments.encode()):
         raise Unreadable
     try:

@@ -38,7 +38,10 @@ class Reading(Struct, frozen=True):
 
 
 class Document:
-    """Raises `Unreadable`. With a `guard`, messages are measured as it would count them."""
+    """A parsed request body. Raises `Unreadable`.
+
+    With a `guard`, each message is also measured as that guard would count it.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class Document:
         if not self._items:
             raise Unreadable
         self.conversation = Conversation(self.reading.messages, system)
-        self.tools = self.reading.tools  # those that are sent
+        self.tools = self.reading.tools  # the tools to send, which `slimmed` replaces
 
     @property
     def options(self) -> Json:
@@ -80,7 +83,7 @@ class Document:
 
     @property
     def slimmed_tools(self) -> int:
-        """How many are shorter than the client sent them."""
+        """The number of tools that are shorter than the client sent them."""
         pairs = zip(self.tools.tools, self.reading.tools.tools, strict=True)
         return sum(new is not old and new != old for new, old in pairs)
 
@@ -105,7 +108,7 @@ class Document:
         ]
 
     def message(self, index: int) -> Json:
-        """As the client sent it."""
+        """Return one message as the client sent it."""
         return an_object(msgspec.json.decode(self._items[index]))
 
     def as_sent(self, trim: Trim, index: int) -> Json:
@@ -124,7 +127,7 @@ class Document:
         return [self.as_sent(trim, index) for index in trim.kept]
 
     def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "Document":
-        """The same request with its tools after one more stage."""
+        """Return a copy of the document whose tools have been through one more slimming stage."""
         twin = copy.copy(self)
         twin.tools = self.tools.slimmed(stage, in_use)
         twin._fields = {**self._fields, "tools": Raw(twin.tools.text)}
@@ -133,7 +136,10 @@ class Document:
         return twin
 
     def body(self, messages: Sequence[Json]) -> bytes:
-        """Other fields keep their bytes. Messages go as UTF-8: a guard counts an escape as six."""
+        """Return the request body with these messages. Its other fields keep their bytes.
+
+        The messages are written as UTF-8, since a guard counts an escaped character as six bytes.
+        """
         value = messages[0]["content"] if self._is_string else messages
         return msgspec.json.encode({**self._fields, self._api.messages_field: value})
 
@@ -143,7 +149,7 @@ class Document:
         return {**self.options, "messages": [*opening, *self._api.as_chat(messages)]}
 
     def images(self, trim: Trim | None = None) -> int:
-        """How many images and other attachments there are, or are left."""
+        """Return the number of images and other attachments, or of those that `trim` keeps."""
         messages, edits = self.conversation.messages, trim.edits if trim else {}
         return sum(
             piece.kind is Kind.MEDIA and number not in edits.get(index, ())
@@ -194,7 +200,7 @@ class Document:
 
 
 def _merged(message: Message) -> Message:
-    """Many text parts in a row are read as one text, since a marker for each might not fit."""
+    """Join each long run of text parts into one piece, since a marker for each might not fit."""
     if len(message.pieces) <= _MANY_PARTS:
         return message
 

@@ -1,4 +1,4 @@
-"""How a stream is cut into events. Three of the APIs use server-sent events."""
+"""How a stream is split into events. Every API but Ollama's own uses server-sent events."""
 
 import re
 from abc import ABC, abstractmethod
@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
-Change = Callable[[Json], Json | None]  # gives an event's object anew, or None to leave it as it is
+Change = Callable[[Json], Json | None]  # returns an event's new object, or None to leave it alone
 
 _object = msgspec.json.Decoder(Json)
 
 
 def parse_object(payload: bytes) -> Json:
-    """Empty for anything but a JSON object."""
+    """Return the JSON object in `payload`, or an empty dict if it holds anything else."""
     try:
         return _object.decode(payload)
     except (ValueError, RecursionError):
@@ -23,27 +23,27 @@ def parse_object(payload: bytes) -> Json:
 
 class Framing(ABC):
     content_type: str
-    ends: tuple[bytes, ...]  # of an event
-    mark: bytes  # occurs once in each event that is no comment
+    ends: tuple[bytes, ...]  # the byte sequences that end an event
+    mark: bytes  # occurs once in each event, and not in a comment
     error: re.Pattern[bytes]  # finds the start of an error event
 
     @abstractmethod
     def split(self, events: bytes) -> list[bytes]:
-        """Each event with its end. The last may lack that."""
+        """Return the events, each with its terminator. The last may be unterminated."""
 
     @abstractmethod
     def payload(self, event: bytes) -> bytes:
-        """Empty for a comment."""
+        """Return the data that an event carries, which is empty for a comment."""
 
     @abstractmethod
     def rewritten(self, events: bytes, change: Change) -> bytes: ...
 
     @abstractmethod
     def comment(self, name: str, text: str) -> bytes:
-        """Empty if this framing has no comments."""
+        """Return a comment for the stream, or no bytes if this framing has no comments."""
 
     def with_note(self, last_events: bytes, name: str, text: str) -> bytes:
-        """The end of a stream, with what would have been a header had it been known in time."""
+        """Return a stream's last events with a note added, in place of a header that is late."""
         return last_events + self.comment(name, text)
 
     def objects(self, events: bytes) -> list[Json]:

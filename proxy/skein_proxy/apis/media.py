@@ -26,9 +26,9 @@ _MAY_HAVE_MEDIA = re.compile(rb'(?:image|audio|video)(?:s|_url)?"')
 def without_media(
     api: ConversationApi, prompt: Prompt, refused: Set[str], sound: set[int]
 ) -> tuple[list[Raw | Json], int]:
-    """The messages with a note for each part of a `refused` kind, and the number of notes.
+    """Return the messages with a note for each part of a `refused` kind, and the note count.
 
-    `sound` remembers the messages that have no media, so that a turn searches only its new ones.
+    `sound` holds the hashes of messages with no media, so that a turn searches only its new ones.
     """
     items: list[Raw | Json] = list(prompt.items)
     notes = 0

@@ -13,15 +13,18 @@ from skein_proxy.apis.repair import repair
 class Mended(Struct):
     body: bytes
     prompt: Prompt
-    calls: int = 0  # that had been cut off
-    is_recent: bool = False  # the model has not replied since the last of them
+    calls: int = 0  # tool calls that had been cut off
+    is_recent: bool = False  # the model has not replied since the last such call
     media: int = 0  # parts that the model cannot take
 
 
 def mend(
     api: ConversationApi, body: bytes, prompt: Prompt, refused_media: Set[str], sound: set[int]
 ) -> Mended:
-    """`sound` remembers the messages that need nothing. Raises `TooManyValues`."""
+    """Repair tool calls that were cut off, and replace media that the model cannot take.
+
+    `sound` holds the hashes of messages that need no change. Raises `TooManyValues`.
+    """
     mended = Mended(body, prompt)
     if repaired := repair(api, body, prompt, sound):
         mended = Mended(

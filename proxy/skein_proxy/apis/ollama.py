@@ -62,7 +62,10 @@ class OllamaChat(ConversationApi):
         return reply.get("done_reason") == "length"
 
     def error_body(self, error: Json) -> bytes:
-        """Clients take `error` for a text, so the other fields go beside it."""
+        """Return an error body whose `error` is a string, as clients expect.
+
+        The error's other fields go beside it.
+        """
         others = {name: value for name, value in error.items() if name != "message"}
         return msgspec.json.encode({"error": error.get("message")} | others)
 

@@ -10,17 +10,20 @@ from skein_proxy.apis.prompt import Prompt
 from skein_proxy.trim.conversation import Role
 
 _MESSAGES = 8  # some agents open every conversation with the same few
-_LONGEST_READ = 1 << 18  # bytes. A longer message is known by its bytes alone.
+_LONGEST_READ = 1 << 18  # bytes. A longer message is hashed as it is, without being parsed
 
 
 class Openings:
-    """Clients change a message's form from turn to turn, so it is known by a hash of its text."""
+    """Hashes messages by their text, since clients change a message's form from turn to turn."""
 
     def __init__(self) -> None:
         self._known: FIFOCache[int, int | None] = FIFOCache(4096)
 
     def of(self, api: ConversationApi, prompt: Prompt) -> list[int]:
-        """System messages are left out, since agents stamp them anew."""
+        """Return a hash for each of the first messages.
+
+        System messages are left out, since agents change details in them, such as the time.
+        """
         return list(filter(None, (self._hash(api, raw) for raw in prompt.items[:_MESSAGES])))
 
     def _hash(self, api: ConversationApi, raw: Raw) -> int | None:

@@ -15,12 +15,12 @@ _NOTHING = Raw()
 
 
 class Prompt(Struct, gc=False):
-    """`Raw` values are views into the body."""
+    """The fields of a request that routing and sizing need. `Raw` values are views of the body."""
 
     model: str = ""
     output_cap: int | None = None
     stream: bool | None = None
-    has_messages: bool = False  # rather than an `input`
+    has_messages: bool = False  # the body has `messages` rather than `input`
     tools: Raw = _NOTHING
     system: Raw = _NOTHING
     items: Sequence[Raw] = ()  # the messages
@@ -69,7 +69,7 @@ _fields = msgspec.json.Decoder(dict[str, Raw])
 
 
 def peek(body: bytes) -> Prompt | None:
-    """None for a body that is not a request we understand."""
+    """Return the body's `Prompt`, or None if it is not a request that we understand."""
     try:
         return read_prompt(body)
     except (ValueError, RecursionError):
@@ -77,7 +77,7 @@ def peek(body: bytes) -> Prompt | None:
 
 
 def read_prompt(body: bytes) -> Prompt:
-    """Raises `ValueError`, or `RecursionError` for a body that is nested too deep."""
+    """Return the body's `Prompt`. Raises `ValueError`, or `RecursionError` if it nests too deep."""
     request = _request.decode(body.removeprefix(codecs.BOM_UTF8))
     items = request.messages or request.input or ()
     options = request.options if isinstance(request.options, dict) else {}
@@ -103,7 +103,7 @@ def fields(body: bytes) -> dict[str, Raw] | None:
 
 
 def with_fields(body: bytes, new: Json) -> bytes:
-    """The other fields keep their bytes."""
+    """Return the body with these top-level fields replaced. The others keep their bytes."""
     return msgspec.json.encode({**(fields(body) or {}), **new})
 
 
@@ -112,7 +112,7 @@ def with_cap(api: ConversationApi, body: bytes, cap: int) -> bytes:
 
 
 def is_object(body: bytes) -> bool:
-    """Whether the body is a JSON object. It takes no memory to tell."""
+    """Return True if the body is a JSON object. The check builds no values in memory."""
     try:
         return _anything.decode(body.removeprefix(codecs.BOM_UTF8)) is not None
     except (ValueError, RecursionError):

@@ -30,7 +30,7 @@ _BEFORE_VALUE = re.compile(r"\s*:\s*")
 class Repair(Struct, frozen=True):
     body: bytes
     calls: int
-    is_recent: bool  # the model has not replied since the last of them
+    is_recent: bool  # the model has not replied since the last repaired call
 
 
 class _Function(Struct, gc=False):
@@ -53,10 +53,11 @@ _leading_value = json.JSONDecoder(strict=False).raw_decode
 
 
 def repair(api: ConversationApi, body: bytes, prompt: Prompt, sound: set[int]) -> Repair | None:
-    """None if every call is sound. Messages that need no change keep their bytes.
+    """Return the body with its cut-off tool calls repaired, or None if it has none.
 
-    `sound` remembers the hashes of sound messages, so that a turn checks only its new ones.
-    Arguments are JSON inside a string, so this is also where they may raise `TooManyValues`.
+    Messages that need no change keep their bytes. `sound` holds the hashes of messages with no
+    broken call, so that a turn checks only its new ones. Raises `TooManyValues`, since arguments
+    are JSON inside a string, which the check of the whole body does not count.
     """
     first = _first_broken(prompt.items, sound)
     if first is None:
@@ -96,10 +97,10 @@ def complete_arguments(text: str) -> str:
             if not (colon and isinstance(name, str)):
                 break
             value, at = _leading_value(text, colon.end())
-            encoded = msgspec.json.encode({name: value})  # which a lone surrogate fails
+            encoded = msgspec.json.encode({name: value})  # raises on a lone surrogate
         except (ValueError, RecursionError):
             break
-        is_number = type(value) in (int, float)  # which may have had more digits
+        is_number = type(value) in (int, float)  # a number at the end may have lost digits
         if not is_number or text[at : at + 1] not in ".eE":
             members[name] = encoded[1:-1].decode()
     return "{" + ",".join(members.values()) + "}"

@@ -58,7 +58,10 @@ class Responses(ConversationApi):
         return False
 
     def error_event(self, error: Json, status: int, client: str) -> bytes:
-        """The official client raises on the first, if it has an `error`. Codex reads the second."""
+        """Return two events, `error` and `response.failed`.
+
+        The official client raises on the first, if it has an `error` field. Codex reads the second.
+        """
         cause = {"code": str(error.get("code")), "message": error.get("message")}
         failed = {**_EMPTY, "status": "failed", "error": cause}
         return named_event({**error, "type": "error", "error": error}) + named_event(
@@ -75,7 +78,10 @@ class Responses(ConversationApi):
         return named_event({"type": kind, "response": response})
 
     def as_continuing(self, event: Json, reply_id: str) -> Json | None:
-        """A stream has one `response.created`, and the official client raises if its id changes."""
+        """Return the server's event with our reply id, and not as a second `response.created`.
+
+        A stream has only one such event, and the official client raises if the reply's id changes.
+        """
         if not (isinstance(event.get("response"), dict) and isinstance(event.get("type"), str)):
             return None
         kind = event["type"].replace("response.created", "response.in_progress")

@@ -19,9 +19,9 @@ OTHER_TOOLS = "other_tools"
 
 
 class ToolList:
-    """A conversation keeps its list from turn to turn, so that it is parsed and slimmed only once.
+    """One list of tools. A conversation keeps it between turns, to parse and slim it only once.
 
-    Raises `Unreadable`. `tools` are those in `text`, if they are known already.
+    `tools` is the parsed form of `text`, if the caller has it already. Raises `Unreadable`.
     """
 
     def __init__(self, api: ConversationApi, text: bytes, tools: Sequence[Tool] = ()) -> None:
@@ -48,7 +48,7 @@ class ToolList:
         return frozenset(tool.name for tool in self.tools)
 
     def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "ToolList":
-        """The list after one more stage."""
+        """Return the list after one more slimming stage."""
         last = self._last_slimmed
         if not last or last[0] != (stage, in_use):
             tools = [
@@ -60,7 +60,7 @@ class ToolList:
         return last[1]
 
     def largest_groups(self, tokens: int) -> list[ToolGroup]:
-        """`tokens` are all the tools' together, and are shared out by bytes."""
+        """Return the groups of tools, largest first, sharing `tokens` among them by bytes."""
         sizes, counts = Counter[str](), Counter(tool.group for tool in self.tools)
         for tool in self.tools:
             sizes[tool.group] += json_bytes(tool)

@@ -6,18 +6,18 @@ from msgspec import Struct
 
 from skein_proxy.apis.base import Api, Json
 
-_CACHED = "cache_read_input_tokens"  # its name on messages
+_CACHED = "cache_read_input_tokens"  # the messages API's name for the cached tokens
 
 
 class Usage(Struct, frozen=True):
     prompt: int | None = None  # cached tokens included
     reply: int | None = None
     reused: int | None = None  # of the prompt's tokens, those that came from the cache
-    reading_seconds: float | None = None  # that the server took for the others
+    reading_seconds: float | None = None  # the server's prefill time for the uncached tokens
 
 
 def read(api: Api, objects: Iterable[Json]) -> Usage:
-    """From a whole reply, or a stream's events. A later count replaces an earlier one."""
+    """Return the usage in a whole reply or a stream's events. A later count replaces an earlier."""
     counts: dict[str, int] = {}
     for each in objects:
         for usage in api.usages_in(each):
@@ -31,9 +31,9 @@ def read(api: Api, objects: Iterable[Json]) -> Usage:
 
 
 def restated(api: Api, reply: Json, removed: int) -> Json | None:
-    """With the tokens that a trim removed added to its usage; None if that changes nothing.
+    """Add the tokens that a trim removed to the reply's usage, in place, and return the reply.
 
-    Cached counts and timings stay.
+    Return None if that changes nothing. Cached counts and timings are left as they are.
     """
     changed = None
     for usage in api.usages_in(reply) if removed else ():

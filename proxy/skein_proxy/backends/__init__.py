@@ -1,6 +1,12 @@
 """The servers that the proxy can stand in front of. No other folder names one.
 
 A new server is one file here, with a subclass of `protocol.Backend` that is listed in `KINDS`.
+`llama_cpp` holds what several of them share, and `overflow` the ways in which they overflow.
+
+`client` is the connection, and `caller` makes the proxy's own calls over it, whose answers
+`listing` and `reports` read. `catalog` identifies the server and looks up each `model`; `catalogs`
+has one for each path prefix. `visit` is one request's use of a catalog. Where a server does not
+count tokens, `estimate` does, or `ollama_tokenizer` with a tokenizer that `vocabulary` rebuilds.
 """
 
 from skein_proxy.apis.base import Json
@@ -45,7 +51,7 @@ def is_loading_text(event: Json) -> bool:
 
 
 def split_prefix(prefix: str) -> tuple[str, str | None]:
-    """What stands before a generation's route: the server's own prefix, and any model it names."""
+    """Split the path before a generation route into the server's prefix and any model name."""
     return next(filter(None, (kind.split_prefix(prefix) for kind in KINDS)), (prefix, None))
 
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class CallFailed(Exception):
-    """No answer, which is not the same as an answer without a figure. It fails no request."""
+    """One of the proxy's own calls failed, as opposed to being answered without a figure."""
 
     def __init__(
         self, cause: str, status: int | None = None, timed_out: bool = False, said: bytes = b""
@@ -35,20 +35,20 @@ class Caller:
     client: BackendClient
     credentials: Credentials
     seconds: float  # for each call
-    prefix: str = ""  # of every path
-    surveying: bool = False  # it goes through every model, and no request is about to use one
+    prefix: str = ""  # put before every path
+    surveying: bool = False  # looking up every model, with no request about to use one
     _asked: dict[str, asyncio.Future[bytes]] = field(default_factory=dict, init=False)
 
     def anew(self, seconds: float | None = None) -> Self:
-        """Another round, in which every route is asked again."""
+        """Return a caller for a new round, which asks every route again."""
         return replace(self, seconds=seconds or self.seconds)
 
     def under(self, root: str) -> Self:
-        """For the routes of a server that a front end keeps under a path."""
+        """Return a caller for the routes of a server that a front end keeps under `root`."""
         return replace(self, prefix=self.prefix + root) if root else self
 
     async def get(self, path: str) -> Json | None:
-        """Asks each route once in a round. None means that the backend has no such report."""
+        """Return a route's JSON object, or None if the backend has none. Asks once in a round."""
         if path not in self._asked:
             self._asked[path] = asyncio.ensure_future(self.call("GET", path))
         try:
@@ -59,9 +59,9 @@ class Caller:
             raise
 
     async def probe(self, path: str) -> Json | None:
-        """A report that only some servers have; empty if this one lacks it.
+        """Return a report that only some servers have, or an empty dict if this one lacks it.
 
-        None if that is unclear, since some answer 401 or 500 to a route that they lack.
+        Return None if that is unclear, since some servers answer 401 or 500 to a route they lack.
         """
         try:
             return await self.get(path) or {}
@@ -71,7 +71,7 @@ class Caller:
             raise
 
     async def post(self, path: str, body: object, shape: type[T]) -> T:
-        """`shape` is a msgspec type, since these answers can be large."""
+        """Post JSON and decode the answer as `shape`, a msgspec type, since it can be large."""
         try:
             return msgspec.json.decode(await self.call("POST", path, body), type=shape)
         except ValueError:

@@ -23,7 +23,7 @@ from skein_proxy.window.pool import Pool
 # The longest that a look-up holds up a request, and a reply.
 HOLD_REQUEST_SECONDS = 1.0
 HOLD_REPLY_SECONDS = 0.3
-# Names come from clients.
+# Model names come from clients, so their number and length are limited.
 MOST_MODELS = 256
 LONGEST_NAME = 512
 
@@ -91,7 +91,7 @@ class Catalog:
         return [model for model in latest if model.id or model.limits.ceiling]
 
     def lost_backend(self) -> None:
-        """Whatever answers next may be another server, with other models."""
+        """Doubt what is known of every model, since whatever answers next may be another server."""
         for model in (each for base in self._all() for each in (base, *base.variants.values())):
             model.may_have_restarted()
             model.counts_cap = False
@@ -135,7 +135,7 @@ class Catalog:
         """Start a look-up, or join the one under way. Its task never raises `CallFailed`.
 
         `woken` says that the model has answered a request, and `has_counted` that it has just
-        counted one.
+        counted a prompt's tokens.
         """
         if model.look_up is None:
             model.look_up = asyncio.create_task(self._run(model, ask, woken, has_counted, listing))
@@ -165,7 +165,7 @@ class Catalog:
         else:
             model.failure = None
             if ask.surveying:
-                model.schedule.resume()  # it has not asked all that a request needs
+                model.schedule.resume()  # a survey asks less than a request needs
             else:
                 model.schedule.answered(woken)
         finally:
@@ -174,7 +174,7 @@ class Catalog:
         self.announce(model)
 
     async def _find(self, model: Model, ask: Caller, listing: Listing, woken: bool) -> Target:
-        """Place the model in the list, and take the figures that the list has for it."""
+        """Find the model in the server's list, and take the figures that the list has for it."""
         await self._identify(listing, ask, model)
         old, target = (
             model.target,
@@ -201,11 +201,14 @@ class Catalog:
             model.limits.saw_window(target.window, Source.MODEL_LIST, time.monotonic())
         if target.window and not is_own:
             model.limits.saw_stopped()
-            model.schedule.arm()  # its next request loads it anew, and so tells
+            model.schedule.arm()  # the next request reloads it, which shows its own window
         return target
 
     async def _read_limits(self, model: Model, target: Target, ask: Caller) -> None:
-        """Each figure counts as it arrives, so that a slow or failing route holds up no other."""
+        """Ask for the model's guard, window, slots and traits at the same time.
+
+        Each figure is applied as it arrives, so that a slow or failing route holds up no other.
+        """
         limits, is_armed = model.limits, model.schedule.is_armed
         may_ask = target.running and not (ask.surveying and self.backend.loads_when_asked)
 
@@ -243,7 +246,7 @@ class Catalog:
         await _all_of([read_guard(), ask_server()] if may_ask else [read_guard()])
 
     async def _behind(self, assumed: Server, ask: Caller) -> Server:
-        """The server that a front end has started for a model, by that server's own list."""
+        """Identify the server that a front end has started for a model, by its own model list."""
         listing = await Listing.fetch(ask)
         if not listing.entries:
             return replace(assumed, overflow=assumed.backend.overflow)
@@ -253,7 +256,7 @@ class Catalog:
         return Server(backend, target, backend.overflow, assumed.root)
 
     async def _identify(self, listing: Listing, ask: Caller, asking: Model | None) -> None:
-        """Another kind of server at the same address makes every other model's figures void."""
+        """Identify the server. If its kind has changed, forget every model but `asking`."""
         kind = await _first_to_recognise(self._kinds, listing, ask)
         if type(self.backend) is not kind:
             self.backend = kind()
@@ -279,7 +282,7 @@ async def _first_to_recognise(
 
 
 async def _all_of(questions: Iterable[Awaitable[None]]) -> None:
-    """Each one runs to its end, and then the first failure is raised."""
+    """Run all the questions to their end, and then raise the first failure, if any."""
     for failure in await asyncio.gather(*questions, return_exceptions=True):
         if failure:
             raise failure

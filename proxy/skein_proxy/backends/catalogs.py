@@ -12,7 +12,7 @@ from skein_proxy.backends.catalog import Catalog, Observer
 from skein_proxy.backends.client import BackendClient
 from skein_proxy.backends.model import Model, Rules
 
-_MOST_PREFIXES = 16  # they come from clients
+_MOST_PREFIXES = 16  # a limit is needed because prefixes come from clients
 
 
 class Catalogs:
@@ -31,7 +31,7 @@ class Catalogs:
 
     @property
     def main(self) -> Catalog:
-        """The first that has found models, for what names no prefix."""
+        """The first catalog that has found models. It serves routes that name no prefix."""
         return next((catalog for catalog in self if catalog.known()), self._root)
 
     def queued(self) -> tuple[int, int]:

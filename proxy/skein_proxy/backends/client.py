@@ -55,7 +55,7 @@ def credentials_in(headers: Mapping[str, str]) -> Credentials:
 
 
 def identity(credentials: Credentials) -> int:
-    """Tells clients apart, without keeping their keys."""
+    """Return a hash that tells clients apart, so that their keys need not be kept."""
     return hash(tuple(credentials.items()))
 
 
@@ -70,7 +70,7 @@ def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
 
 
 class BackendClient:
-    """With `others`, it moves to one of them whenever only that one accepts connections."""
+    """Sends requests to `url`, or moves to one of `others` if only that accepts connections."""
 
     def __init__(self, url: str, *others: str) -> None:
         self.url = url
@@ -91,7 +91,10 @@ class BackendClient:
         body: bytes,
         decompress: bool = True,
     ) -> aiohttp.ClientResponse:
-        """`target` starts with a slash, and goes as it is. The caller releases the response."""
+        """Send a request and return the response, which the caller must release.
+
+        `target` is a path that starts with a slash, and is sent as it is. Raises `Unreachable`.
+        """
         base, session = self.url, self._pooled
         untried = [url for url in self._urls if url != base]
         while True:
@@ -122,7 +125,7 @@ class BackendClient:
     async def call(
         self, method: str, target: str, credentials: Credentials, body: object = None
     ) -> tuple[int, bytes]:
-        """One of our own calls, read whole. `body` goes as JSON."""
+        """Make one of our own calls, with `body` as JSON. Return its status and whole body."""
         headers = {**credentials, "Content-Type": "application/json"}
         payload = b"" if body is None else msgspec.json.encode(body)
         async with await self.send(method, target, headers, payload) as response:

@@ -62,13 +62,16 @@ def at_most(text: str) -> int:
 
 
 def at_least(text: str) -> int:
-    """No token spans two words, more than three digits, or more than a few wide characters."""
+    """Return a low estimate of the tokens in a text.
+
+    No token spans two words, more than three digits, or more than a few wide characters.
+    """
     kinds = text.encode().translate(_KINDS)
     return max(len(text.split()), kinds.count(b"d") // 3 + kinds.count(b"x") // 16) * 9 // 10
 
 
 def with_markup_escaped(text: str) -> str:
-    """As Go's and Jinja's JSON writers give it."""
+    """Return the text with `<`, `>`, `&` and line separators escaped, as in Go and Jinja JSON."""
     return text.translate(_MARKUP)
 
 
@@ -78,7 +81,7 @@ class Estimate:
     is_exact = False
 
     def most_tokens(self, text: bytes | Raw) -> int:
-        """A bound for part of a request's JSON, which holds because no token is under a byte."""
+        """Return an upper bound on the tokens in some JSON: no token is shorter than a byte."""
         return len(text)
 
     async def render(self, chat: Json) -> str:

@@ -30,7 +30,7 @@ class IkLlama(Backend):
         return Target(listing.entries[0]["id"], running=True)
 
     async def read_window(self, target: Target, ask: Caller) -> int | None:
-        """The `max_model_len` in its list is for all slots together."""
+        """Read the window from /props. The listed `max_model_len` is for all slots together."""
         return await llama_cpp.read_window(ask)
 
     def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer:

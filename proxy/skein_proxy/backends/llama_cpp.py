@@ -20,7 +20,7 @@ POOL_FULL = "Context size has been exceeded"
 _BY_WORDS: dict[str, Setback] = {
     POOL_FULL: PoolFull(),
     **{f"{kind} input is not supported": Unsupported(kind) for kind in ("image", "audio", "video")},
-    "Output of tool call should be 'Input text'": Unsupported(IN_RESULTS),  # on responses
+    "Output of tool call should be 'Input text'": Unsupported(IN_RESULTS),  # on the responses API
 }
 # /tokenize takes a list that mixes texts with token ids, and hands the ids back unchecked. An id
 # that no vocabulary has thus keeps many texts apart in one call.
@@ -28,12 +28,12 @@ _SEPARATOR = -1
 
 
 def overflow_fields(prompt_tokens: int, window: int) -> Json:
-    """The figures of a refusal. Agents know them by these names, so our own error has them too."""
+    """Return the size fields of a refusal. Agents know these names, so our own error has them."""
     return {"n_prompt_tokens": prompt_tokens, "n_ctx": window}
 
 
 def listed_window(entry: Json) -> int | None:
-    """An entry's `context_length`, where it has one, is the training length, and is not read."""
+    """Return a model list entry's window. Its `context_length` is only the training length."""
     return limit_at(entry, "meta", "n_ctx")
 
 
@@ -42,7 +42,10 @@ async def read_window(ask: Caller, props: str = PROPS) -> int | None:
 
 
 def with_timings(used: Usage, last: Json) -> Usage:
-    """A chat stream has no usage unless the client asks, but it ends with timings."""
+    """Return the usage, completed from the `timings` in a reply's last object.
+
+    A chat stream has no usage unless the client asks for it, but it does end with timings.
+    """
     match last:
         case {"timings": {"prompt_n": int(read), "predicted_n": int(written)} as timings}:
             reused = positive_int(timings.get("cache_n")) or 0
@@ -53,7 +56,11 @@ def with_timings(used: Usage, last: Json) -> Usage:
 
 
 def read_setback(reply: ErrorReply) -> Setback | None:
-    """The type alone marks an overflow: 400, 413 and 200 all carry them, and other things too."""
+    """Return the setback that an error stands for, if any.
+
+    Only the error's type marks an overflow. Statuses 400, 413 and 200 can each carry an overflow,
+    and other errors too.
+    """
     if reply.error.get("type") != OVERFLOW_TYPE:
         return next(
             (each for words, each in _BY_WORDS.items() if reply.words.startswith(words)), None

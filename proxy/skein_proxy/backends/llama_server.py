@@ -27,7 +27,10 @@ _ACTS_ON_THE_MACHINE = re.compile(r"/(tools|cors-proxy)(?![\w.-])")
 
 
 def shares_pool(slots: int, command: Sequence[str]) -> bool:
-    """No field tells. The pool is shared by default, and not once a number of slots is given."""
+    """Return True if the slots share one pool, going by their number and the command line.
+
+    No field reports this. The pool is shared by default, but not once a number of slots is given.
+    """
     flags = dict(zip(command, [*command[1:], ""], strict=False))
     if flags.keys() & {"-kvu", "--kv-unified"}:
         return slots > 1
@@ -65,14 +68,21 @@ class _EitherMode(Backend):
         return llama_cpp.LlamaTokenizer(ask, target.id or name)
 
     def hidden_tools(self, api: Api, prompt: Prompt) -> str | None:
-        """It skips every tool that is no function, and Codex sends a namespace for each server."""
+        """Return a warning if the request has MCP tools that the model will not see.
+
+        The server skips every tool that is not a function, and Codex sends each MCP server's tools
+        as a namespace.
+        """
         return (
             MCP_TOOLS_HIDDEN if api is RESPONSES and _MCP_NAMESPACE.search(prompt.tools) else None
         )
 
     async def put_caches_aside(self, target: Target, ask: Caller) -> None:
-        """The server saves idle prompts to RAM when a request starts, but only after it has tried
-        to restore that request's own, which then may not fit. A one-token request goes first."""
+        """Send a one-token request, which makes the server save its idle prompt caches to RAM.
+
+        The server does that whenever a request starts, but only after it has tried to restore that
+        request's own cache, which may not fit until the others are gone.
+        """
         await ask.call("POST", "/completion", {"model": target.id, "prompt": [0], "n_predict": 1})
 
     def _props(self, target: Target) -> str:

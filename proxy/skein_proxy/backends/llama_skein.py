@@ -29,7 +29,8 @@ class LlamaSkein(FrontEnd):
     guard = GUARD
 
     def __init__(self) -> None:
-        self._shrinking = asyncio.Lock()  # it stops every model, so concurrent requests share one
+        # A shrink stops every model, so concurrent requests share one.
+        self._shrinking = asyncio.Lock()
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         if not name:
@@ -72,7 +73,10 @@ class LlamaSkein(FrontEnd):
         return event.get("skein_loading") is True
 
     async def shrink(self, target: Target, setback: CannotLoad, ask: Caller) -> bool:
-        """This rewrites the user's config file, stops every model, and reloads the file."""
+        """Lower the model's ctx_size, and return True once the backend lists the new size.
+
+        The backend rewrites the user's config file, stops every model, and reloads the file.
+        """
         size = setback.max_ctx
         if not (target.id and size and size < (setback.requested_ctx or 0)):
             return False

@@ -13,13 +13,16 @@ from skein_proxy.backends.overflow import UNSEEN
 from skein_proxy.backends.protocol import LOAD_SECONDS, Backend, ErrorReply, Server, Setback, Target
 from skein_proxy.backends.reports import entries_at, limit_at
 
-# A model's own routes are under this. It loads the model, and restarts its time to live.
+# A model's own routes are under this path. A call there loads it, and restarts its time to live.
 _UPSTREAM = "/upstream/"
 _PATH_SAFE = re.compile(r"[^\x00-\x1f\x7f\\]{1,256}")
 
 
 def fits_in_path(model: str) -> bool:
-    """Servers decode and then clean a path, so even a quoted `..` could reach another route."""
+    """Return True if a model's name is safe to put in a URL path.
+
+    Servers decode and then clean a path, so even a quoted `..` could reach another route.
+    """
     return bool(_PATH_SAFE.fullmatch(model)) and not {"", ".", ".."} & set(model.split("/"))
 
 
@@ -41,7 +44,7 @@ class FrontEnd(Backend):
         return (before, unquote(model)) if model else None
 
     def server_of(self, target: Target) -> Server:
-        """Most often it is llama-server."""
+        """Assume that llama-server runs the model, as it most often does."""
         if target.id is None:
             return super().server_of(target)
         return Server(LlamaServer(), target, self.overflow, _UPSTREAM + quote(target.id, safe="/:"))
@@ -55,7 +58,7 @@ class FrontEnd(Backend):
 
     @staticmethod
     def read_setback(reply: ErrorReply) -> Setback | None:
-        """A cold model can refuse before its server has been identified."""
+        """Read llama.cpp's and vLLM's errors, since a server can refuse before it is identified."""
         return llama_cpp.read_setback(reply) or vllm.read_refusal(reply)
 
 
@@ -73,7 +76,10 @@ class LlamaSwap(FrontEnd):
 
     @staticmethod
     def is_loading_text(event: Json) -> bool:
-        """It is not marked, but a model's own chunks have an id, an index and more."""
+        """Return True for a bare chunk of reasoning, since loading text has no mark of its own.
+
+        A model's own chunks have an id, an index and more.
+        """
         match event:
             case {"choices": [{"delta": {"reasoning_content": str()}} as choice]}:
                 return len(event) == len(choice) == 1

@@ -1,4 +1,4 @@
-"""LM Studio. By default it cuts the middle out of a long prompt, and no route of it counts."""
+"""LM Studio. By default it cuts the middle out of a long prompt. It has no route to count with."""
 
 import re
 from typing import NamedTuple
@@ -24,7 +24,7 @@ OWNER = "organization_owner"  # too common a placeholder to go by alone
 MODELS = "/api/v1/models"
 OLDER_MODELS = "/api/v0/models"  # before 0.4
 
-_DEFAULT_PREDICTIONS = 4  # at once, from 0.4 on
+_DEFAULT_PREDICTIONS = 4  # how many requests it runs at once, from 0.4 on
 # It refuses when the part that it would keep is too large by itself. Its errors have no type.
 _OVERFLOW_WORDS = re.compile(
     "Trying to keep the first|Cannot truncate prompt|greater than the context length"
@@ -33,7 +33,7 @@ _OVERFLOW_WORDS = re.compile(
 
 
 class _Instance(NamedTuple):
-    """One loaded copy of a model. A `max_context_length` is the training length."""
+    """One loaded copy of a model. Its window is not `max_context_length`, the training length."""
 
     id: str
     model: str
@@ -64,7 +64,7 @@ class LmStudio(Backend):
         return Target(name if is_listed else None, bool(instances), window)
 
     async def read_slots(self, target: Target, ask: Caller) -> Slots | None:
-        """The predictions that it runs at once share one pool."""
+        """Return how many requests the model runs at once. They all share one pool."""
         _, instances = await _answering_to(target.id or "", ask)
         return next((Slots(each.predictions, each.predictions > 1) for each in instances), None)
 
@@ -73,7 +73,10 @@ class LmStudio(Backend):
         return Traits(next((each.vision for each in instances), None))
 
     async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
-        """By a one-token chat. Its load route would skip the user's rules for unloading models."""
+        """Load the model with a one-token chat request.
+
+        LM Studio's own load route would skip the user's rules for unloading models.
+        """
         if not target.running:
             body = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
             await ask.anew(LOAD_SECONDS).call("POST", "/v1/chat/completions", body)

@@ -18,7 +18,7 @@ _MOST_VARIANTS = 8  # some clients ask for another size on every turn
 
 @dataclass(frozen=True)
 class Rules:
-    """The settings of the same names."""
+    """The user's settings that govern limits and look-ups, under the same names."""
 
     reserve_share: float
     max_reserve: int
@@ -28,22 +28,26 @@ class Rules:
 
 
 class Model:
-    """Where requests choose how a model is loaded, each choice is a variant with its own limits."""
+    """What is known of one model: its limits, its server, and the state of its look-ups.
+
+    Where requests choose how a model is loaded, each choice is a variant with its own limits.
+    """
 
     def __init__(self, name: str, rules: Rules) -> None:
         self.name = name
-        self.options: Json = {}  # of a variant
+        self.options: Json = {}  # the load options, if this is a variant
         self.limits = Limits(rules.max_reserve, rules.reserve_share)
         self.schedule = Schedule(rules.idle_seconds)
         self.target: Target | None = None  # None until a look-up has been answered
-        self.server: Server | None = None  # what runs it, as far as the target tells
-        self.behind: Server | None = None  # a front end's server for it, once that has been seen
-        self.own_window: int | None = None  # the last listed one that was not another client's
+        self.server: Server | None = None  # the server that is assumed to run it
+        self.behind: Server | None = None  # the server behind a front end, once identified
+        # The last listed window that was not chosen by another client.
+        self.own_window: int | None = None
         self.traits = Traits()
         self.failure: CallFailed | None = None  # of the last look-up
-        self.failed_for = 0  # the hash of the credentials that it was made with
-        self.look_up: asyncio.Task[None] | None = None  # the one under way
-        self.hold_until = 0.0  # how long requests wait for it
+        self.failed_for = 0  # the hash of the credentials that the failed look-up used
+        self.look_up: asyncio.Task[None] | None = None  # the look-up under way
+        self.hold_until = 0.0  # the time until which requests wait for that look-up
         self.announced = self.limits.values
         self.refused_media: dict[str, set[str]] = {}  # kinds that errors have shown, by API
         self.counts_cap = False  # a refusal has shown that the whole output cap must fit
@@ -63,7 +67,7 @@ class Model:
 
     @property
     def tokenizer_id(self) -> int:
-        """Counts are filed under this. It changes when another tokenizer may be behind the name."""
+        """The key for cached token counts. It changes when the tokenizer may have changed."""
         # A new variant has no earlier look-up that would show other weights.
         weights = self.target.version if self.options and self.target else None
         return hash((self._base._tokenizer_id, weights))

@@ -29,7 +29,7 @@ DEFAULT_WINDOW = 4096  # with less than 24 GiB of video memory
 
 # Older releases ignore the fields that ask for a whole prompt and no reply.
 _RENDERS_SINCE = (0, 13)
-# A request in which one of these differs from the last has the model loaded anew.
+# Ollama reloads the model when one of these options differs from the last request's.
 _LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
 _BRIEFLY = "10s"
 
@@ -91,14 +91,17 @@ class Ollama(Backend):
         )
 
     async def read_traits(self, target: Target, ask: Caller) -> Traits:
-        """A Modelfile can add a system prompt and messages of its own."""
+        """Read whether the model has vision, and the size of the prompt that its Modelfile adds."""
         shown = await _shown(target.id or "", ask)
         abilities = texts_at(shown, "capabilities")
         added = json_bytes([shown.get("system"), shown.get("messages")])
         return Traits("vision" in abilities if abilities else None, added)
 
     async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
-        """Even if it runs: at a size that another client chose, our request would reload it."""
+        """Load the model with this request's options, even if it is running.
+
+        It may be running at a size that another client chose, and our request would then reload it.
+        """
         body = {"model": name, "options": target.options} | (
             {"keep_alive": _BRIEFLY} if linger else {}
         )
@@ -125,7 +128,10 @@ class Ollama(Backend):
 
     @staticmethod
     def read_usage(used: Usage, last: Json) -> Usage:
-        """It does not tell what it reused, though on responses it says 0."""
+        """Add the prefill time, and take a cached count of 0 as unknown.
+
+        Ollama does not report the tokens that it reused, though on the responses API it says 0.
+        """
         nanoseconds = limit_at(last, "prompt_eval_duration")
         return Usage(
             used.prompt, used.reply, used.reused or None, nanoseconds and nanoseconds / 1e9
@@ -152,7 +158,10 @@ def _named(name: str, entries: list[Json]) -> Json | None:
 
 
 def _in_full(name: str) -> str:
-    """Case does not matter, and the registry, its own namespace and `latest` go without saying."""
+    """Return a model's name in a form that can be compared.
+
+    Ollama ignores case, and a name may leave out the registry, `library/` and `:latest`.
+    """
     name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 

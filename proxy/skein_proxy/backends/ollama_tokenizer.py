@@ -53,7 +53,7 @@ class Vocabularies:
 
 
 class OllamaTokenizer:
-    """What this release or this model cannot do is estimated."""
+    """Counts for one model. It estimates if Ollama cannot render, or no tokenizer can be built."""
 
     def __init__(self, target: Target, ask: Caller, known: Vocabularies, renders: bool) -> None:
         self._target = target
@@ -85,7 +85,7 @@ class OllamaTokenizer:
         return rendered.debug.rendered_template
 
     async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:
-        """Every prompt is taken to have an opening token, since not every file says so."""
+        """Count each text. A prompt always gets an opening token, as not every GGUF file tells."""
         tokenizer = await self._vocabularies.of(self._target, self._ask)
         if tokenizer is None:
             return await ESTIMATE.count(texts)
@@ -101,7 +101,7 @@ def _build(shown: _Shown) -> LocalTokenizer | None:
 
 
 def _every_tool(chat: Json) -> object:
-    """A tool that is no function is counted as one, with its whole definition as description."""
+    """Return the tools to render. One that is not a function becomes a function's description."""
     if OTHER_TOOLS not in chat:
         return chat.get("tools")
     functions = (

@@ -20,7 +20,7 @@ _SGLANG_WORDS = re.compile("model's (?:maximum )?context length (?:of|\\()")
 
 
 class Other(Backend):
-    """It may be llama.cpp or one of its front ends in disguise, so their ways are tried."""
+    """An unknown server. It may be llama.cpp or a front end, so we try their routes and errors."""
 
     name = "an OpenAI-compatible server"
     how_to_enlarge = "Start the server with a larger context size"
@@ -35,7 +35,10 @@ class Other(Backend):
         return True
 
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
-        """A server with one model often answers to any name, so that one's window is taken."""
+        """Find the model by name. If the server lists only one, take its window for any name.
+
+        A server with one model often answers to any name.
+        """
         self.overflow = REFUSES if listing.owner in REFUSING_OWNERS else MAY_CUT
         named = listing.find(name)
         entry = named or (listing.entries[0] if len(listing.entries) == 1 else {})

@@ -8,20 +8,27 @@ T = TypeVar("T")
 
 
 class Overflow:
-    """The server refuses the prompt. That corrects our mistakes, so in doubt we leave it be."""
+    """How a server treats a prompt that is too long. This base class is for one that refuses it.
+
+    A refusal corrects our mistakes, so a prompt that may or may not fit is sent unchanged.
+    """
 
     told = "refuses it, so the proxy trims it and tries again"
     image_tokens = 256  # a low guess, so that no prompt is cut for tokens that it may not have
-    count_seconds = 2.0  # to wait for a count that only settles a doubt
-    needs_window = False  # before a request is sent, even if that means loading the model
-    is_silent = False  # so that what it did to a prompt has to be worked out afterwards
+    count_seconds = 2.0  # how long to wait for a count that only settles whether a prompt fits
+    # The window must be known before a request is sent, even if that means loading the model.
+    needs_window = False
+    is_silent = False  # the server does not report a cut, so it is worked out from the usage
 
     def at(self, window: Figure | None) -> "Overflow":
-        """What holds, given what is known of the window."""
+        """Return the behaviour to assume, given what is known of the window."""
         return self
 
     def in_doubt(self, ours: T, as_it_came: T) -> T:
-        """Which to go by when we cannot be sure: our own judgement, or the client's request."""
+        """Choose between two values when we cannot be sure that a prompt fits.
+
+        `ours` follows our own judgement, and `as_it_came` leaves the request to the server's.
+        """
         return as_it_came
 
     def margin(self, reserve: int) -> int:
@@ -56,7 +63,7 @@ class _Unseen(Overflow):
 
 
 class _Foretold(Overflow):
-    """For telling what would happen to a prompt, when the model must not be woken to count it."""
+    """Used by `explain` to predict a trim from an estimate, when the model must not be woken."""
 
     def in_doubt(self, ours: T, as_it_came: T) -> T:
         return ours

@@ -20,7 +20,7 @@ from skein_proxy.window.guard import Guard
 from skein_proxy.window.pool import Slots
 
 LOAD_SECONDS = 600  # for a call that loads a model
-AGENT_WINDOW = 16384  # the least in which most agents' first request fits
+AGENT_WINDOW = 16384  # the smallest window in which most agents' first request fits
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +32,8 @@ class Target:
     window: int | None = None
     configured: int | None = None  # a size that somebody typed, which proves nothing
     version: object = None  # changes when other weights are behind the id
-    command: Sequence[str] = ()  # that starts its server, where that is shown
-    options: Json = field(default_factory=dict)  # that a request has the model loaded with
+    command: Sequence[str] = ()  # the command line of its server, where that is shown
+    options: Json = field(default_factory=dict)  # the request's load options
     # The window may be one that another client asked for, unless our request has just loaded it.
     may_be_anothers: bool = False
 
@@ -61,7 +61,7 @@ class ErrorReply:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """An overflow, with the figures that came in fields and headers. None is read from words."""
+    """A refused prompt, with the figures from the error's fields and headers, never its message."""
 
     form: str = "server"  # a label for the metrics
     window: int | None = None
@@ -118,7 +118,7 @@ class Tokenizer(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Server:
-    """What runs a model: the backend itself, or a server that a front end keeps under `root`."""
+    """The server that runs a model: the backend itself, or one behind a front end at `root`."""
 
     backend: "Backend"
     target: Target
@@ -132,16 +132,16 @@ class Backend(ABC):
     name: ClassVar[str]
     how_to_enlarge: ClassVar[str]  # the start of a sentence, for errors
     counting: ClassVar[str] = "by a cautious estimate"  # for `check`
-    estimate: ClassVar[Estimate] = Estimate()  # for when its tokenizer cannot be had
+    estimate: ClassVar[Estimate] = Estimate()  # used when its tokenizer is not available
     overflow: Overflow = REFUSES
     # For a server that takes the whole output cap out of the window: its cap if a request has none.
     default_cap: ClassVar[int | None] = None
     refusal_type: ClassVar[str] = ""  # what `check` expects of an oversized prompt
     refusal_has_figures: ClassVar[bool] = True
-    loads_on_demand: ClassVar[bool] = False  # and has no window until then: see `load`
-    stores_replies: ClassVar[bool] = False  # so that a request can name the one before it
+    loads_on_demand: ClassVar[bool] = False  # a model has no window until `load`
+    stores_replies: ClassVar[bool] = False  # a request can refer to an earlier reply by its id
     guard: ClassVar[Guard | None] = None
-    has_one_model: ClassVar[bool] = False  # which answers to any name
+    has_one_model: ClassVar[bool] = False  # its one model answers to any name
     # Asking for a window or a count loads the model, and keeps it loaded.
     loads_when_asked: ClassVar[bool] = False
 
@@ -153,7 +153,7 @@ class Backend(ABC):
 
     @staticmethod
     def split_prefix(prefix: str) -> tuple[str, str] | None:
-        """For a prefix that names a model, what stands before that part, and the model."""
+        """Split a path prefix that names a model into what precedes that part, and the model."""
         return None
 
     @staticmethod
@@ -161,13 +161,13 @@ class Backend(ABC):
         """Whether a route acts on the server's machine, and so is not relayed for another."""
         return False
 
-    # Where its window is. None of these may load, swap or wake a model.
+    # Where its window is. None of these methods may load, swap or wake a model.
 
     @abstractmethod
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target: ...
 
     async def find_with(self, options: Json, name: str, listing: Listing, ask: Caller) -> Target:
-        """As a request with these `load_options` will have it."""
+        """Find the model as it will run for a request with these `load_options`."""
         return await self.find(name, listing, ask)
 
     def load_options(self, prompt: Prompt) -> Json:
@@ -175,15 +175,15 @@ class Backend(ABC):
         return {}
 
     def server_of(self, target: Target) -> Server:
-        """Until the server behind a front end has been identified, this is what it is taken for."""
+        """Return the server that runs the model. A front end guesses, until that is identified."""
         return Server(self, target, self.overflow)
 
     async def command_line(self, target: Target, ask: Caller) -> Sequence[str]:
-        """With which a front end started the model's server."""
+        """Return the command line with which a front end started the model's server."""
         return ()
 
     async def read_window(self, target: Target, ask: Caller) -> int | None:
-        """For a running model whose window `find` did not give."""
+        """Return the window of a running model. It is asked only if `find` gave none."""
         return None
 
     async def read_guard(self, target: Target, ask: Caller) -> int | None:
@@ -191,15 +191,15 @@ class Backend(ABC):
         return None
 
     async def read_slots(self, target: Target, ask: Caller) -> Slots | None:
-        """For a running model. With None, its requests are not queued."""
+        """Return a running model's slots. With None, its pool is not assumed to be shared."""
         return None
 
     async def read_traits(self, target: Target, ask: Caller) -> Traits:
-        """For a running model."""
+        """Return what the server reports of a running model, such as whether it takes images."""
         return Traits()
 
     async def is_awake(self, target: Target, ask: Caller) -> bool:
-        """Whether it can count without being loaded or woken."""
+        """Return True if the model can count tokens without being loaded or woken."""
         return target.running
 
     def advice(self, window: int | None) -> str | None:
@@ -211,32 +211,32 @@ class Backend(ABC):
     # For a request that is about to use the model.
 
     async def load(self, target: Target, name: str, ask: Caller, linger: bool) -> None:
-        """Have the model running as it will for that request, so that its window can be read.
+        """Load the model as that request would, so that its window can be read.
 
-        `linger` asks it to stay for a moment, on a server that is set to unload models at once.
+        `linger` keeps it loaded for a moment, on a server that is set to unload models at once.
         """
         return
 
     # How it counts.
 
     def tokenizer(self, target: Target, name: str, ask: Caller) -> Tokenizer:
-        """It may wake the model."""
+        """Return the model's tokenizer, or an estimate. Using the tokenizer may wake the model."""
         return self.estimate
 
     @staticmethod
     def read_usage(used: Usage, last: Json) -> Usage:
-        """The API's own usage, with what else the end of a reply tells."""
+        """Return the API's usage, with anything that the reply's last object adds to it."""
         return used
 
     # How it overflows.
 
     @staticmethod
     def read_setback(reply: ErrorReply) -> Setback | None:
-        """None for an error that the client should get as it is."""
+        """Return the setback that an error stands for, or None to pass the error on as it is."""
         return None
 
     def hidden_tools(self, api: Api, prompt: Prompt) -> str | None:
-        """Words for the user, if it leaves some of this request's tools out of the prompt."""
+        """Return a warning for the user, if the server leaves out some of this request's tools."""
         return None
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""One request's dealings with its model: the look-ups that it causes, and what it teaches."""
+"""One request's dealings with its model: the look-ups that it causes, and the limits it reveals."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,10 @@ _PUT_ASIDE_SECONDS = 60  # it may copy gigabytes
 
 
 class Visit:
-    """No method raises for a look-up that fails: the model's limits just stay as they were."""
+    """One request's view of its model. A look-up that fails leaves the limits as they were.
+
+    Only `wait_for_window` raises for such a failure.
+    """
 
     def __init__(
         self, catalog: Catalog, name: str, credentials: Credentials, options: Json | None = None
@@ -36,8 +39,8 @@ class Visit:
         self.model = catalog.model(name).loaded_with(options or {})
         self.limits = self.model.limits
         self.credentials = credentials
-        self.is_trial = False  # nothing will be sent, so nothing is owed to later requests
-        self.may_wake = True  # the model, which is otherwise neither loaded nor asked to count
+        self.is_trial = False  # nothing will be sent, so later requests get no extra room from it
+        self.may_wake = True  # if False, the model is neither loaded nor asked to count
         self._has_loaded = False
         self._began = time.monotonic()
 
@@ -47,7 +50,7 @@ class Visit:
 
     @property
     def scope(self) -> int:
-        """What counts are filed under, so that no client learns from another's.
+        """The key for this client's cached counts, so that no client learns from another's.
 
         It changes if a look-up in mid-request finds another tokenizer.
         """
@@ -66,7 +69,10 @@ class Visit:
         return self.server.overflow.at(self.limits.window) if self.may_wake else FORETOLD
 
     def refused_media(self, api: str) -> set[str]:
-        """The kinds that the model cannot take. A server that cuts silently drops images so too."""
+        """Return the kinds of media that the model cannot take on this API.
+
+        A server that cuts silently also drops images silently, so there the model's traits decide.
+        """
         is_blind = self.model.traits.vision is False and self.server.overflow.is_silent
         return self.model.refused_media.get(api, set()) | ({"image"} if is_blind else set())
 
@@ -95,7 +101,7 @@ class Visit:
         self.model.schedule.request_ended(time.monotonic())
 
     def look_again(self) -> bool:
-        """The model has answered, so it is running. Returns whether that starts a look-up."""
+        """Start the look-up that follows the model's answer, if due. Return True if it started."""
         model = self.model
         if model.failure and not model.timed_out and model.target is None:
             model.schedule.resume()  # the backend was down or loading, and now is not
@@ -115,9 +121,10 @@ class Visit:
         await asyncio.wait([self._look_up(woken)])
 
     async def wait_for_window(self) -> None:
-        """Where an unknown window would cost the user's task, wait for it, and for the model.
+        """Load the model and read its window, if the server might otherwise cut the prompt.
 
-        Raises `CallFailed` if the server is known to cut, and its window could not be read.
+        Raises `CallFailed` if the server is known to cut silently, and the window could not be
+        read.
         """
         model = self.model
         if not self.catalog.is_identified:
@@ -137,7 +144,9 @@ class Visit:
             raise CallFailed(str(failure), failure.status, failure.timed_out, failure.said)
 
     async def confirm(self, has_counted: bool) -> bool:
-        """Whether the backend has vouched for the limits since this request began, asking if not.
+        """Return True if the backend has confirmed the limits since this request began.
+
+        If it has not yet done so, look them up first.
 
         `has_counted` says that the model has just counted a prompt, and so is running.
         """
@@ -152,7 +161,7 @@ class Visit:
         return limits.confirmed_since(self._began)
 
     def tokenizer(self, seconds: float) -> Tokenizer:
-        """`seconds` is the time allowed for each of its calls."""
+        """Return the tokenizer for this request. `seconds` is the timeout for each of its calls."""
         server = self.server
         if not self.may_wake:
             return server.backend.estimate
@@ -172,13 +181,13 @@ class Visit:
         self.catalog.announce(self.model)
 
     async def put_caches_aside(self) -> None:
-        """If it fails, the server only has more to read."""
+        """Have the server save its idle prompt caches. A failure costs only prefill time."""
         server, ask = self.server, self.catalog.caller(self.credentials).anew(_PUT_ASIDE_SECONDS)
         with contextlib.suppress(CallFailed):
             await server.backend.put_caches_aside(server.target, ask.under(server.root))
 
     async def shrink(self, setback: CannotLoad) -> bool:
-        """Whether the model is now configured at a size that the backend says will load."""
+        """Configure the model at a size that the backend says will load. Return True if done."""
         ask = self.catalog.caller(self.credentials)
         if not await self.backend.shrink(self.model.target or Target(), setback, ask):
             return False

@@ -90,7 +90,7 @@ class VllmTokenizer:
         self._model = model
 
     async def render(self, chat: Json) -> str:
-        """It renders only on the way to tokens, so those are turned back into text."""
+        """Return the rendered prompt. vLLM gives it only as tokens, so those are detokenized."""
         messages = [
             {"reasoning": message["reasoning_content"], **message}
             if "reasoning_content" in message
@@ -101,7 +101,7 @@ class VllmTokenizer:
         return (await self._ask.post("/detokenize", body, _Text)).prompt
 
     async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:
-        """A rendered prompt has its opening token already."""
+        """Count each text. No opening token is added, since a rendered prompt has it already."""
         filled = [text.replace(_SEPARATOR, _STAND_IN) + _SEPARATOR for text in texts if text]
         if not filled:
             return [0] * len(texts)

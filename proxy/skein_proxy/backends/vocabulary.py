@@ -30,7 +30,7 @@ _TO_LATIN_1 = {256 + number: byte for number, byte in enumerate(_UNPRINTABLE)}
 
 
 class Vocabulary(Struct, rename=lambda name: f"tokenizer.ggml.{name}"):
-    """The keys of these names in the file."""
+    """The `tokenizer.ggml.*` keys of a GGUF file."""
 
     model: str = ""
     pre: str = ""
@@ -40,7 +40,7 @@ class Vocabulary(Struct, rename=lambda name: f"tokenizer.ggml.{name}"):
 
 
 class LocalTokenizer:
-    """Raises `ValueError` for a vocabulary of a kind that it cannot rebuild."""
+    """Counts tokens in this process. Raises `ValueError` for a vocabulary it cannot rebuild."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         import tiktoken  # here, so that it costs nothing in front of other servers
@@ -79,7 +79,7 @@ class LocalTokenizer:
 
 
 def _byte_level(typed: Iterable[tuple[str, int]]) -> list[bytes]:
-    """They are listed in order of rank."""
+    """Return the bytes of a byte-level vocabulary's tokens, which it lists in order of rank."""
     normal = (text.translate(_TO_LATIN_1) for text, kind in typed if kind == _NORMAL)
     return [text.encode("latin-1", errors="replace") for text in normal]
 
@@ -87,7 +87,10 @@ def _byte_level(typed: Iterable[tuple[str, int]]) -> list[bytes]:
 def _sentence_pieces(
     typed: Sequence[tuple[str, int]], scores: Sequence[float] | None
 ) -> list[bytes]:
-    """Single characters come first, since SentencePiece starts from those, and then the best."""
+    """Return the tokens in order of rank: single characters first, then the rest by score.
+
+    SentencePiece starts from single characters, so their bytes must be joined before all else.
+    """
     scored = zip(typed, scores or [0] * len(typed), strict=True)
     score_of = {text: score for (text, kind), score in scored if kind == _NORMAL}
     order = sorted(score_of, key=lambda text: (len(text) > 1, -score_of[text]))
@@ -95,9 +98,9 @@ def _sentence_pieces(
 
 
 def _halves(tokens: Iterable[bytes]) -> list[bytes]:
-    """The first bytes of wide characters, as steps by which their bytes can be joined.
+    """Return the leading bytes of each multi-byte character, as steps for joining its bytes.
 
-    They are no tokens. One that is left over stands for a token for each of its bytes.
+    They are not tokens of the model. One that is left unjoined counts as a token for each byte.
     """
     wide = (token for token in tokens if len(token) > 2 and len(token.decode()) == 1)
     return sorted({token[:end] for token in wide for end in range(2, len(token))})

@@ -11,10 +11,13 @@ _CROWDED = 2 / 3  # of the ceiling
 
 
 def advice(visit: Visit, api: Api, answered: Attempt, tokens: int | None) -> Iterator[str]:
-    """`tokens` is the backend's count of the attempt, and is shared among its parts by bytes."""
+    """Yield warnings about the set-up, from an attempt that the model has answered.
+
+    `tokens` is the backend's count of that attempt, and is shared among its parts by bytes.
+    """
     if hidden := visit.server.backend.hidden_tools(api, answered.prompt):
         yield hidden
-        return  # their bytes take no tokens
+        return  # hidden tools take no tokens, so a share by bytes would be wrong
     ceiling = visit.limits.ceiling
     if not (ceiling and ceiling.verified and tokens):
         return

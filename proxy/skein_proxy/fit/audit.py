@@ -16,7 +16,7 @@ from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.trim.report import Report
 
 _NOISE = 16  # tokens by which two counts of one prompt may differ
-_SPARSE = 5  # bytes for each token read, beyond which the text is looked at
+_SPARSE = 5  # with more bytes than this for each token read, the text is checked for a cut
 _SMALLEST_CUT = 512  # no server cuts a prompt of fewer tokens
 
 
@@ -55,12 +55,15 @@ async def _sent_and_kept(
     # Our count errs on the high side, so being over the window proves nothing by itself.
     if read < sent and (too_few or read >= window or window < min(sent, known)):
         return sent, read
-    # To go on at the window's end, it forgets at least as much of the prompt as it adds.
+    # To write past the window's end, a server forgets at least as many tokens as it adds.
     return (read, max(read - (total - window), 0)) if total > window else None
 
 
 async def _is_too_few(read: int, request: Request, sent: Attempt) -> bool:
-    """Whether any server must read more than that, leaving out all that a template may hide."""
+    """Return True if `read` is fewer tokens than any tokenizer could make of the prompt.
+
+    Tools and assistant messages are not counted, since a chat template may hide them.
+    """
 
     def fewest_tokens() -> int:
         document = Document(request.api, sent.body, sent.prompt, None)

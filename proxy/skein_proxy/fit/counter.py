@@ -18,7 +18,7 @@ from skein_proxy.trim.conversation import Kind, Role
 from skein_proxy.trim.markers import texts_to_count
 from skein_proxy.trim.size import Template, slices
 
-_PATIENT_SECONDS = 20  # for a call whose answer we can hardly do without
+_PATIENT_SECONDS = 20  # the timeout for a count that a trim depends on
 _BATCH_CHARACTERS = 128 * 1024
 _LOOKUPS_BETWEEN_YIELDS = 1000
 _MOSTLY_KNOWN = 0.7  # of a conversation's text
@@ -41,9 +41,10 @@ class Counts:
 
 
 class Counter:
-    """Counts for one request. Each text is sent only once, so that a turn costs what is new in it.
+    """Counts tokens for one request. Each text is sent once, so a turn costs only what is new.
 
-    It never fails: what the tokenizer does not count is estimated, and is remembered apart.
+    It never fails: what the tokenizer does not count is estimated, and estimates are cached apart
+    from exact counts.
     """
 
     def __init__(self, request: Request, visit: Visit, known: Counts) -> None:
@@ -54,12 +55,12 @@ class Counter:
         self._patient = visit.tokenizer(_PATIENT_SECONDS)
         self._hurried = visit.tokenizer(visit.overflow.count_seconds)
         self._pieces: tuple[Template, TextCounts] | None = None
-        self.is_exact = self._patient.is_exact  # whether the pieces are, or nearly all of them
+        self.is_exact = self._patient.is_exact  # all or nearly all pieces were counted exactly
         self.has_counted = False  # the model has answered, and so is running
         self.failure: CallFailed | None = None
 
     def give_up(self) -> None:
-        """Leave the tokenizer alone from here on."""
+        """Stop calling the tokenizer, and estimate for the rest of this request."""
         self._patient = self._hurried = self._estimate
 
     async def pieces(self) -> tuple[Template, TextCounts]:
@@ -71,7 +72,10 @@ class Counter:
         return self._pieces
 
     async def template(self, document: Document, like: Template | None = None) -> Template:
-        """What the chat template adds, with this document's tools. `like` is with other tools."""
+        """Return what the chat template adds to a prompt with this document's tools.
+
+        `like` is a measurement with other tools, most of which can be reused.
+        """
         conversation, tokenizer = document.conversation, self._patient
         has_system = bool(conversation.system) or conversation.messages[0].role is Role.SYSTEM
         key = self._key(tokenizer, has_system, document.options_key)
@@ -87,7 +91,10 @@ class Counter:
     async def count_prompt(
         self, document: Document, messages: Sequence[Json], hurried: bool
     ) -> tuple[int, bool]:
-        """The tokens in the document with these messages, less their images, and if it is exact."""
+        """Return the tokens in a prompt of these messages, and whether that count is exact.
+
+        Images are not counted.
+        """
         chat = await self._request.compute(lambda: document.as_chat(messages))
         tokenizer = self._hurried if hurried else self._patient
         try:
@@ -97,7 +104,7 @@ class Counter:
             return await self._count_rendered(self._estimate, chat), False
 
     async def _count_rendered(self, tokenizer: Tokenizer, chat: Json) -> int:
-        """The prompt is counted in runs, of which a growing one has most in common."""
+        """Render the prompt and count it in runs of lines, which the next turn finds cached."""
         runs = list(_runs(await tokenizer.render(chat)))
         keys = [self._key(tokenizer, run, number == 0) for number, run in enumerate(runs)]
         known = [self._known.texts.get(key) for key in keys]

@@ -42,7 +42,10 @@ async def cut(
     most: Size | None = None,
     squeezes: Sequence[Squeeze] = (),
 ) -> Attempt | CannotFit:
-    """`before` is the backend's count of the original. `most` is a budget tighter than `limit`."""
+    """Return a trim that is within `limit`, or the reason why there is none.
+
+    `before` is the backend's count of the original. `most` is a budget tighter than `limit`.
+    """
     document, costs = await request.document(), await costs_of(counter, thread)
     factor, whole_tools = thread.factors[counter.is_exact], costs.template.base
 
@@ -97,9 +100,9 @@ async def cut(
 async def _slimmed(
     request: Request, counter: Counter, costs: Costs, budget: Size
 ) -> tuple[Document, Costs]:
-    """With tools as slim as it takes for the fixed prompt to leave the conversation its share."""
+    """Return the document and its costs, with tools slimmed to leave the conversation its share."""
     document = await request.document()
-    # A stamp in the system prompt must not change the list, which would cost the whole cache.
+    # A timestamp in the system prompt must not change the tools, which would void the prompt cache.
     system, in_use = document.conversation.unstamped(), None
     for stage in STAGES if document.tools.tools else ():
         if costs.of_fixed(system).tokens <= budget.tokens * stage.over:
@@ -145,7 +148,10 @@ async def _count(
     thread: Thread,
     limit: int,
 ) -> int | None:
-    """The exact size of a trim, unless it cannot be had or the last turn's shows that it fits."""
+    """Return the exact tokens in a trim.
+
+    Return None if there is no exact count, or if the last turn's count shows that the trim fits.
+    """
     assert attempt.trim
     outline = request.outline_of(attempt)
     bounds = request.bounds_of(attempt).narrowed(outline, thread.trimmed)
@@ -163,7 +169,10 @@ async def _count(
 
 
 def _lower(budget: int, planned: int, actual: int, limit: int) -> int:
-    """The highest rung below `budget` at which a plan that is off by the same ratio would fit."""
+    """Return a lower budget, if `actual` is over `limit`.
+
+    It is the highest rung at which a plan that is off by the same ratio would fit.
+    """
     if actual <= limit:
         return budget
     wanted = max(planned * limit / actual, 1)

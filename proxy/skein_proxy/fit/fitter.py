@@ -32,11 +32,11 @@ class Fitter:
         self.obstacle: CannotFit | None = (
             None  # why no trim fits, if the original goes in spite of it
         )
-        self.is_estimate = False  # the original's size
+        self.is_estimate = False  # the original's size is an estimate
         self._visit = visit
         self._threads = threads
         self._counts = counts
-        self._tokens: int | None = None  # the original's
+        self._tokens: int | None = None  # the original's size, once it has been counted
         self._counters: dict[int, Counter] = {}  # by scope
 
     @property
@@ -45,11 +45,14 @@ class Fitter:
 
     @property
     def bounds(self) -> Bounds:
-        """On the original, by the conversation's last count."""
+        """Bounds on the original's tokens, narrowed by the conversation's last count."""
         return self.request.bounds.narrowed(self.request.outline, self.thread.original)
 
     async def prepare(self) -> Attempt | CannotFit:
-        """The first attempt. If the server can be left to judge, one in doubt goes as it is."""
+        """Return the first attempt, or the reason why nothing fits.
+
+        If the server refuses what is too long, a prompt that may or may not fit is sent as it is.
+        """
         if self._is_plainly_fine():
             return self.original
         try:
@@ -100,7 +103,10 @@ class Fitter:
         return CannotFit(Obstacle.REFUSED, size)
 
     async def after_cut_reply(self, cut_off: Attempt, tokens: int) -> Attempt | None:
-        """An attempt that leaves more room than this one of so many tokens did, if any does."""
+        """Return an attempt that leaves the reply more room, or None if too little is gained.
+
+        `cut_off` is the attempt whose reply was cut off, and `tokens` is the size of its prompt.
+        """
         await self.answered(cut_off, tokens, needed_more_room=True)
         attempt = await self.prepare()
         if isinstance(attempt, CannotFit):
@@ -110,7 +116,7 @@ class Fitter:
         return attempt if is_gain else None
 
     def accepted(self, attempt: Attempt) -> None:
-        """There will be no more attempts. A reply may take minutes, so drop the parsed body."""
+        """Note that this attempt is the last. Free the parsed body, as a reply may take minutes."""
         if self._over_guard(attempt):
             self._visit.saw_guard_accept_more()
         self.request.release_document()
@@ -132,7 +138,10 @@ class Fitter:
             self.thread.correct(attempt.is_exact, attempt.trim.size.tokens, tokens, attempt.images)
 
     def is_remembered(self, attempt: Attempt) -> bool:
-        """A small prompt's count is not kept, since its next turn is settled by its bytes."""
+        """Return True if the attempt is large enough for its token count to be worth keeping.
+
+        A small prompt's next turn can be seen to fit from its length in bytes.
+        """
         return len(attempt.body) * 4 > (self._visit.limits.values[0] or UNLIMITED)
 
     def most_tokens(self, attempt: Attempt) -> int:
@@ -140,7 +149,7 @@ class Fitter:
         return attempt.report.after if attempt.report else self.bounds.most
 
     async def count(self, attempt: Attempt) -> int | None:
-        """The size of an attempt, counted if it can be. None if it is sure to be refused."""
+        """Return an attempt's tokens, counted if possible, or None if it is sure to be refused."""
         try:
             tokens = attempt.report.after if attempt.report else await self.count_original()
         except Unreadable:
@@ -152,7 +161,10 @@ class Fitter:
         return None if is_refused else tokens
 
     async def count_original(self) -> int:
-        """By the server if it answers soon. Raises `Unreadable`."""
+        """Return the original's tokens: the server's count if it comes soon, or an estimate.
+
+        Raises `Unreadable`.
+        """
         if self._tokens is None:
             counter, document, thread = self._counter, await self.request.document(), self.thread
             tokens, is_exact = await counter.count_prompt(document, document.messages, hurried=True)
@@ -161,7 +173,7 @@ class Fitter:
         return self._tokens or 0
 
     async def size(self) -> Size:
-        """The original on both meters."""
+        """Return the original's size, in tokens and in the guard's bytes."""
         tokens = self._tokens
         if tokens is None:
             ours = (await self._reckon(self.original)).tokens
@@ -170,7 +182,7 @@ class Fitter:
         return Size(tokens, self.request.guard_bytes(self.original))
 
     def _is_plainly_fine(self) -> bool:
-        """Whether it needs no mending, and its bytes alone leave half of the window."""
+        """Return True if the request needs no change, and its bytes fit in half the window."""
         request, mended = self.request, self.request.mended
         if mended.calls or mended.media or self._visit.counted_cap(self.original.prompt.output_cap):
             return False
@@ -179,7 +191,7 @@ class Fitter:
     async def _trim_if_over(self) -> Attempt | CannotFit:
         visit, room, over_guard = self._visit, self.room, self._over_guard(self.original)
         self.request.progress = self._threads.progress_of(self.thread)
-        if self.request.bounds.most > room.most:  # or else it leaves the most room anyway
+        if self.request.bounds.most > room.most:  # a smaller prompt needs no extra room
             await room.recall(self.thread)
         if self.request.mended.is_recent:
             await room.owe(self.thread, True)
@@ -201,7 +213,7 @@ class Fitter:
         )
 
     async def _is_over(self) -> bool:
-        """Settled by the cheapest evidence that will do."""
+        """Return True if the prompt needs a trim. It is counted only if its bounds cannot tell."""
         if self._over_guard(self.original) or self.room.extra.squeezes:
             return True
         allowed = self.room.for_prompt
@@ -221,7 +233,7 @@ class Fitter:
         return await cut(request, counter, thread, limit, before, most, squeezes)
 
     async def _finished(self, attempt: Attempt) -> Attempt:
-        """With a cap that fits, and a report of every change, with or without a trim."""
+        """Return the attempt with its output cap lowered if need be, and every change reported."""
         mended = self.request.mended
         may_need_cap = self.room.cap_beside(self.request.bounds.most) is not None
         if not (mended.calls or mended.media or may_need_cap):
@@ -236,7 +248,11 @@ class Fitter:
         return replace(attempt, report=report) if any(changes.values()) else attempt
 
     async def _counter_for_cut(self) -> Counter:
-        """Counting loads a stopped model, which the guard would not do for a hopeless prompt."""
+        """Return the counter, once it has counted the conversation's pieces.
+
+        Counting loads a stopped model. So if no trim could pass the guard, which refuses without
+        loading the model, the pieces are only estimated.
+        """
         target, counter = self._visit.model.target, self._counter
         if (
             target

@@ -72,7 +72,10 @@ class Bounds(Struct, frozen=True, gc=False):
     most: int
 
     def narrowed(self, outline: Outline, earlier: Count | None) -> "Bounds":
-        """With what the count of an earlier prompt shows, however little the two share."""
+        """Return these bounds, tightened by the count of an earlier prompt.
+
+        The result holds however little the two prompts have in common.
+        """
         if earlier is None:
             return self
         gone, new = earlier.outline.bytes_beyond(outline), outline.bytes_beyond(earlier.outline)

@@ -31,20 +31,22 @@ class Attempt(Struct, gc=False):
     prompt: Prompt
     trim: Trim | None = None
     report: Report | None = None  # None if nothing was removed
-    images: int = 0  # in a trim
-    is_exact: bool = True  # the sizes that the trim was planned by
-    # Tokens taken from tools that could never fit whole. Told of them, an agent compacts for ever.
+    images: int = 0  # the attachments that are left in a trim
+    is_exact: bool = True  # the trim was planned with exact counts
+    # Tokens saved by slimming tools that could never fit whole. They are left out of the restated
+    # usage, since compacting cannot remove them and the agent would compact for ever.
     beyond_compacting: int = 0
-    costs: Costs | None = None  # that the trim was planned by
+    costs: Costs | None = None  # the counts that the trim was planned with
     fixed_tokens: int = 0  # in a trim's system prompt and tools
-    declared_tools: Set[str] = frozenset()  # a trim's, by name
-    cut: int | None = None  # two trims of one conversation have the same if they were cut alike
+    declared_tools: Set[str] = frozenset()  # for a trim, the names of the request's tools
+    cut: int | None = None  # a hash, equal for a conversation's trims that were cut alike
 
 
 class Request:
     """The client's request, mended where the server would fail it. Raises `TooManyValues`.
 
-    `sound` is for `mend`. A request that is not `guarded` goes past the backend's guard.
+    `sound` holds the hashes of messages that need no mending. `guarded` is False for a request that
+    bypasses the backend's guard.
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class Request:
 
     @cached_property
     def progress(self) -> Progress:
-        """The fitter replaces it with its conversation's, if there is any."""
+        """Work that can be reused. The fitter replaces it with what the conversation has kept."""
         return Progress()
 
     @cached_property
@@ -80,7 +82,7 @@ class Request:
         return Outline.of(attempt.prompt, self._most_tokens)
 
     def bounds_of(self, attempt: Attempt) -> Bounds:
-        """By its bytes alone."""
+        """Return bounds on an attempt's tokens, from its length in bytes and without counting."""
         return Bounds(0, self._most_tokens(attempt.body) + self._allowance)
 
     async def document(self) -> Document:

@@ -1,9 +1,9 @@
 """How one request's window is divided between its prompt and its reply.
 
-Ordinarily the reply gets the reserve. In a conversation where one was cut off at the window's end,
-more is owed: until a whole reply has come, each request that leaves too little is squeezed, so that
-old material goes though the prompt would fit. The thread remembers the squeezes, so that later
-turns repeat those cuts and keep the cache. A restart forgets them.
+Ordinarily the reply gets the reserve. Once a reply has been cut off at the window's end, the
+conversation is "owed" more room, until a whole reply has come. Meanwhile each request that leaves
+too little is "squeezed": old material is cut though the prompt would fit. The thread remembers the
+squeezes, so that later turns repeat those cuts and keep the prompt cache. A restart forgets them.
 """
 
 from dataclasses import replace
@@ -45,7 +45,7 @@ class Room:
 
     @property
     def for_reply(self) -> int:
-        """The client's own cap may ask for less than the reserve."""
+        """The tokens to leave for the reply. A small output cap can make it under the reserve."""
         reserve = self._visit.limits.reserve
         room = self.most if self.extra.is_owed else reserve
         return max(
@@ -54,32 +54,35 @@ class Room:
 
     @property
     def most(self) -> int:
-        """No reply is given more than this at the prompt's expense."""
+        """The most tokens that a reply is ever given at the prompt's expense."""
         return int((self._visit.limits.values[0] or 0) * _MOST_ROOM)
 
     def cap_beside(self, tokens: int) -> int | None:
-        """A lower cap, if the server would not take the client's beside a prompt of this size."""
+        """Return a lower output cap, or None if the client's fits beside a prompt of this size."""
         left = max((self._visit.limits.values[0] or UNLIMITED) - tokens, self.most) - _CAP_SLACK
         is_too_high = self._cap and self._visit.counted_cap(self._cap) > max(left, self.most)
         return left if is_too_high else None
 
     async def recall(self, thread: Thread) -> None:
-        """Take up the extra room that this conversation, and no other with its start, was given."""
+        """Restore the extra room that this conversation was given on earlier turns.
+
+        Conversations that begin alike share a thread, so the messages are compared.
+        """
         if thread.extra_rooms:
             said = (await self._request.document()).fingerprints
             ours = (each for each in thread.extra_rooms if said[: len(each.said)] == each.said)
             self.extra = max(ours, key=lambda each: len(each.said), default=self.extra)
 
     async def owe(self, thread: Thread, is_owed: bool) -> None:
-        """Whether the conversation's requests leave more room, from this one on."""
+        """Set whether the conversation's requests leave extra room, from this one on."""
         if is_owed or self.extra.is_owed:
             await self._remember(thread, replace(self.extra, is_owed=is_owed))
 
     async def squeezes_for_cut(self, thread: Thread) -> tuple[Squeeze, ...]:
-        """The earlier ones, and a new one for this request if room is owed."""
+        """Return the earlier squeezes, and a new one for this request if extra room is owed."""
         if self.extra.is_owed:
             messages = len(self._request.original.prompt.items)
-            # Any for as many messages or more is outdated, by a retry or a rewind.
+            # A squeeze at this many messages or more was outdated by a retry or a rewind.
             earlier = [each for each in self.extra.squeezes if each.messages < messages]
             new = Squeeze(messages, Size(self.for_prompt, self.limit.guard_bytes))
             await self._remember(thread, replace(self.extra, squeezes=(*earlier, new)))

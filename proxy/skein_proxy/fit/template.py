@@ -29,9 +29,10 @@ _TOOL_STEP = [
 async def measure_template(
     tokenizer: Tokenizer, options: Mapping[str, Any], has_system: bool, like: Template | None
 ) -> Template:
-    """`options` are the request's tools and whatever else the template sees, in chat form.
+    """Return the tokens that the chat template adds to a prompt and to each kind of message.
 
-    `like` was measured with other tools, and so only its base is measured again.
+    `options` are the request's tools and whatever else the template sees, in chat form. If `like`
+    is given, it was measured with other tools, and only its base is measured again.
     """
     opening = [{"role": "system", "content": _WORD}, _USER] if has_system else [_USER]
     plain = await tokenizer.render({**options, "messages": opening})

@@ -23,7 +23,7 @@ _MOST_MESSAGES = 1 << 18  # in all threads together
 _LEAST_WEIGHT = 64
 _MOST_BYTES = 16 << 20  # in the requests whose progress is kept
 _LEAST_BYTES = 256 << 10
-_BUDGETS = 3  # for which one conversation keeps a checkpoint
+_BUDGETS = 3  # how many budgets a conversation keeps a checkpoint for
 
 
 @dataclass(slots=True)
@@ -32,14 +32,14 @@ class Progress:
 
     reading: Reading | None = None
     counts: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    is_exact: bool = True  # those counts
+    is_exact: bool = True  # `counts` came from the tokenizer, not from an estimate
     checkpoints: LRUCache[Size, Checkpoint] = field(default_factory=lambda: LRUCache(_BUDGETS))
     weight: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class ExtraRoom:
-    """After a reply that was cut off; see `room`."""
+    """The extra room that a conversation leaves after a reply was cut off. See `room`."""
 
     said: Sequence[int] = ()  # the fingerprints of the last request that it applied to
     is_owed: bool = False
@@ -75,7 +75,7 @@ class Thread:
 
 
 class Threads:
-    """A conversation is known by the hash of its first few messages."""
+    """The recent threads, each under the hash of its conversation's first few messages."""
 
     def __init__(self) -> None:
         self._cache: LRUCache[int, Thread] = LRUCache(_MOST_MESSAGES, lambda thread: thread.weight)

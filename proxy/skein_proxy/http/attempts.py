@@ -23,7 +23,7 @@ _SMALL_BODY = 512  # bytes, which fit any window that a server is run with
 
 
 class Attempts:
-    """Where no attempt can fit, a method raises the `Failure` that the client is to get."""
+    """Chooses what one request sends. If nothing can fit, it raises the client's `Failure`."""
 
     def __init__(self, services: Services, asked: Generation, visit: Visit, record: Record) -> None:
         self._services = services
@@ -87,24 +87,24 @@ class Attempts:
 
     @property
     def must_go_alone(self) -> bool:
-        """After it failed on a full pool: in this request, or in the one that this repeats."""
+        """Whether this request, or the one that it repeats, has failed on a full pool."""
         if self.fitter and self._visit.pool.has_overflowed and self.fitter.thread.outgrew_pool:
             return True
         return any(isinstance(setback, PoolFull) for setback in self._record.setbacks)
 
     def outgrew_pool(self) -> None:
-        """The reply had begun, so it is the client that must ask again."""
+        """Note that the pool filled in mid-reply, so that the client's own retry runs alone."""
         self._visit.pool.saw_overflow()
         if self.fitter:
             self.fitter.thread.outgrew_pool = True
 
     def accepted(self, attempt: Attempt) -> None:
-        """The model has begun to answer it, and the client will get that answer."""
+        """Note that the model has begun to answer this attempt, and the client will get that."""
         if self.fitter:
             self.fitter.accepted(attempt)
 
     async def answered(self, attempt: Attempt, ending: Ending) -> None:
-        """Learn from the end of that answer."""
+        """Learn from the end of the reply: its counts, any cut by the server, and any cut-off."""
         visit, record, fitter = self._visit, self._record, self.fitter
         record.answered(ending.used)
         record.cut_off = ending.at_windows_end
@@ -137,14 +137,17 @@ class Attempts:
     async def _after_whole_reply(
         self, fitter: Fitter, attempt: Attempt, ending: Ending
     ) -> Attempt | None:
-        """None of it has reached the client, so one that ran out of room can be asked for again."""
+        """Return an attempt with more room, if an unstreamed reply ran out of it.
+
+        None of that reply has reached the client, so it can be asked for again.
+        """
         if not (ending.needed_more_room and ending.used.prompt):
             return None
         roomier = await fitter.after_cut_reply(attempt, ending.used.prompt)
         return roomier and await self._chosen(fitter, roomier)
 
     async def _chosen(self, fitter: Fitter, outcome: Attempt | CannotFit) -> Attempt:
-        """Put the attempt's report on record."""
+        """Record the attempt's report and return the attempt, or raise if nothing fits."""
         if isinstance(outcome, CannotFit):
             raise errors.cannot_fit(outcome, await fitter.size(), fitter.room.limit, self._visit)
         record, self.endings.cap = self._record, outcome.prompt.output_cap

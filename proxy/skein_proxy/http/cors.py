@@ -1,4 +1,4 @@
-"""What a web page may read. The backend decides; we only extend its word to what we add."""
+"""What a web page may read. The backend decides, and we apply its CORS headers to what we add."""
 
 from collections.abc import Mapping
 
@@ -24,11 +24,11 @@ class Grants:
             self._by_origin[origin] = {name: answered[name] for name in _GRANTS if name in answered}
 
     def of(self, origin: str) -> dict[str, str] | None:
-        """None if the backend has not been asked."""
+        """Return the CORS headers that the backend gave this origin, or None if not yet asked."""
         return self._by_origin.get(origin)
 
 
 def expose_ours(response_headers: CIMultiDict[str]) -> None:
-    """A page that may read the reply may read our headers too."""
+    """Let a page that may read the reply read our headers too."""
     if response_headers.get(hdrs.ACCESS_CONTROL_ALLOW_ORIGIN):
         response_headers.add(hdrs.ACCESS_CONTROL_EXPOSE_HEADERS, _OURS)

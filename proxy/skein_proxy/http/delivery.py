@@ -23,7 +23,7 @@ from skein_proxy.http.ticket import Ticket
 
 
 class Delivery:
-    """`restate` adds a trim's tokens back to the usage."""
+    """Passes the final reply on. With `restate`, its usage includes the trimmed tokens."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Delivery:
         return response
 
     async def _look_up_for_header(self, reply: Reply) -> None:
-        """The model is running now, so this may be the first chance to learn its window."""
+        """Look the window up for the ceiling header, now that the model is known to be running."""
         ceiling = self._visit.limits.ceiling
         # Behind a front end a look-up may queue until a stream ends, so ask only if need be.
         can_wait = ceiling and ceiling.verified and not reply.is_whole
@@ -116,7 +116,10 @@ class Delivery:
             self._record.fail(500, "backend_error")
 
     def _changed(self, attempt: Attempt, reply: Json) -> Json | None:
-        """Marked if it was cut off, and with the untrimmed size, so that agents can compact."""
+        """Return the reply as the client should get it, or None if it needs no change.
+
+        It is marked if it was cut off, and its usage is the untrimmed size, so that agents compact.
+        """
         report, marked = self._record.report, self._endings.marked(reply)
         removed = report.removed - attempt.beyond_compacting if report and self._restate else 0
         return usage.restated(self._api, marked or reply, max(removed, 0)) or marked

@@ -6,14 +6,14 @@ from skein_proxy.apis import usage
 from skein_proxy.apis.base import Api, Json
 from skein_proxy.backends.visit import Visit
 
-ALMOST_EMPTY = 128  # tokens in a reply that an unknown window cut short
+ALMOST_EMPTY = 128  # a reply that stops at `length` with fewer tokens suggests a smaller window
 
 
 class Ending(Struct, frozen=True, gc=False):
     used: usage.Usage
     at_cap: bool  # it stopped at the client's own cap
-    at_windows_end: bool  # it stopped there, short of the cap
-    needed_more_room: bool  # it stopped there, or the server forgot part of the prompt to go on
+    at_windows_end: bool  # it stopped at the window's end, short of the cap
+    needed_more_room: bool  # it reached the window's end, whether it stopped or went on
     doubts_window: bool  # it shows a window other than the one that we know
 
 
@@ -27,7 +27,7 @@ class Endings:
         self._client = client
 
     def read(self, objects: list[Json]) -> Ending:
-        """From a whole reply, or the first and last events of a stream.
+        """Return how a reply ended, from the whole reply or a stream's first and last events.
 
         Not every API says that a reply was cut off, so the counts decide.
         """

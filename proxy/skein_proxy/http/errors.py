@@ -84,7 +84,10 @@ def bad_request(message: str) -> Failure:
 
 
 def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Failure:
-    """`whole` is the prompt that the client sent, and `limit` what a trim had to reach."""
+    """Return the error for a prompt that no trim can make fit.
+
+    `whole` is the size that the client sent, and `limit` the size that a trim had to reach.
+    """
     guard = visit.backend.guard
     size, allowed = _on_tighter_meter(reason.size, limit, guard)
     by_bytes = guard and size != reason.size.tokens
@@ -136,7 +139,7 @@ def _largest(groups: Sequence[ToolGroup]) -> str:
 
 
 def _on_tighter_meter(size: Size, limit: Size, guard: Guard | None) -> tuple[int, int]:
-    """A size and its limit, in real tokens or in the guard's."""
+    """Return a size and its limit on the meter that is fuller: real tokens, or the guard's."""
     guard_is_tighter = size.guard_bytes * limit.tokens > size.tokens * limit.guard_bytes
     if guard and limit.guard_bytes < UNLIMITED and guard_is_tighter:
         return guard.as_tokens(size.guard_bytes), guard.as_tokens(limit.guard_bytes)

@@ -36,14 +36,14 @@ class Sign(Enum):
 
 
 def read_error(payload: bytes) -> Json:
-    """The error object in a JSON body or event, over any fields beside it."""
+    """Return the fields of a JSON body or event, with those of its `error` object merged in."""
     body = parse_object(payload)
     error = body.get("error")
     return body | error if isinstance(error, dict) else body
 
 
 def classify(framing: Framing, event: bytes) -> Sign | Json:
-    """What an event from the start of a stream shows; for an error, its fields."""
+    """Return what kind of event this is, or the error's fields if it is an error."""
     payload = framing.payload(event)
     if not payload:
         is_bare = event.lstrip().startswith(b"{")  # a front end's error, after its loading text

@@ -17,7 +17,7 @@ from skein_proxy.http.services import Services
 async def forward(
     services: Services, request: web.BaseRequest, target: str, body: bytes, record: Record
 ) -> web.StreamResponse:
-    """Relay it untouched, except that a model list gains the ceilings."""
+    """Relay a request and its reply untouched, except that a model list gains the ceilings."""
     prefix = incoming.model_list_prefix(request.method, record.path)
     is_model_list = prefix is not None
     record.is_untrimmable = incoming.may_generate(request.method, record.path)

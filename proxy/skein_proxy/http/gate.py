@@ -62,7 +62,10 @@ def _is_local(name: str) -> bool:
 
 
 def is_wholly_local(request: web.BaseRequest) -> bool:
-    """Neither relayed for another machine, nor made by a page under a name of its own."""
+    """Return True if the request comes from this machine, unrelayed, with a local `Host`.
+
+    The `Host` rules out a web page that has pointed its own name at this machine.
+    """
     name = _name_in(request.headers.get(hdrs.HOST, "localhost"))
     return _is_from_this_machine(request) and _is_local(name)
 

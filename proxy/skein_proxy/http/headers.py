@@ -33,7 +33,7 @@ def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 
 def without_coding(headers: CIMultiDict[str]) -> CIMultiDict[str]:
-    """For a body that aiohttp has decompressed."""
+    """Remove `Content-Encoding` from the headers of a body that aiohttp has decompressed."""
     if headers.get(hdrs.CONTENT_ENCODING, "").lower() in _DECODED:
         del headers[hdrs.CONTENT_ENCODING]
     return headers

@@ -20,7 +20,7 @@ class Heartbeat:
         self._pending: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     def start(self, seconds: float) -> None:
-        """Most streams end in less time than that, so they cost a timer and no task."""
+        """Set a timer for the first beat. Most streams end sooner, and so never need a task."""
 
         def begin() -> None:
             self._pending = asyncio.create_task(self._run(seconds))

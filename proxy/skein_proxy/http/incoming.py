@@ -29,7 +29,7 @@ _MODEL_LIST = re.compile(f"(.{{0,{_LONGEST_PREFIX}}}?)(?:/v1)?/models")
 class Route:
     api: Api
     prefix: str = ""  # where the backend's own routes are, as the client's URL has it
-    model: str | None = None  # named in the path, which also takes the request past the guard
+    model: str | None = None  # a model named in the path; such a request bypasses the guard
 
 
 @dataclass(slots=True)
@@ -40,8 +40,8 @@ class Generation:
     target: str
     headers: CIMultiDict[str]
     original: Attempt
-    legible: Attempt  # the same, unless only a lenient server could read it
-    hands_off: bool  # neither it nor its reply may be changed
+    legible: Attempt  # the original, with any half characters replaced so that we can parse it
+    hands_off: bool  # neither the request nor its reply may be changed
 
     @classmethod
     def of(cls, request: web.BaseRequest, route: Route, target: str, body: bytes) -> Self:
@@ -52,7 +52,7 @@ class Generation:
         sent = headers.for_backend(request.headers)
         sent[hdrs.ACCEPT_ENCODING] = "identity"
         label_json(sent, body)
-        # What a page can post without asking is not JSON to a server, so we leave it alone too.
+        # A web page can post a form without a preflight. Servers do not take it as JSON, nor do we.
         hands_off = request.headers.get(headers.TRIM, "").lower() == "off" or _lacks_json_type(sent)
         return cls(route, target, sent, original, legible, hands_off)
 
@@ -86,7 +86,7 @@ def may_generate(method: str, path: str) -> bool:
 
 
 def model_list_prefix(method: str, path: str) -> str | None:
-    """None for a request that is not for the backend's list of models."""
+    """Return the path prefix of a request for the model list, or None for any other request."""
     match = _MODEL_LIST.fullmatch(path) if method == "GET" else None
     # A server's own `/api/.../models` is another list, and one model's list is not the backend's.
     if match is None or f"{match[1]}/".startswith("/api/") or split_prefix(match[1])[1]:
@@ -107,7 +107,7 @@ def target_of(request: web.BaseRequest) -> str:
 
 
 async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
-    """The whole body, decompressed: a retry needs it again."""
+    """Return the whole body, decompressed. It is held in memory because a retry needs it again."""
     if not request.body_exists:
         return b""
     left = max_mib << 20
@@ -133,7 +133,7 @@ async def read_body(request: web.BaseRequest, max_mib: int) -> bytes:
 
 
 def prompt_in(body: bytes) -> Prompt | None:
-    """None for a body that is not a request we understand. One past a limit is refused."""
+    """Return the body's `Prompt`, or None if unreadable. Raises `Failure` past a JSON limit."""
     if has_too_many_values(body):
         raise errors.too_many_values()
     try:
@@ -145,9 +145,10 @@ def prompt_in(body: bytes) -> Prompt | None:
 
 
 def label_json(sent: CIMultiDict[str], body: bytes) -> None:
-    """`curl -d` labels JSON as a form. A front end would then miss the model, or skip its guard.
+    """Label a JSON body as JSON, since `curl -d` labels it as a form.
 
-    A browser's label stays: any page may post a form, but needs the backend's leave to post JSON.
+    A front end would otherwise miss the model, or skip its guard. A browser's label stays: any page
+    may post a form, but it needs the backend's permission to post JSON.
     """
     if _lacks_json_type(sent) and hdrs.ORIGIN not in sent and is_object(body):
         sent[hdrs.CONTENT_TYPE] = "application/json"

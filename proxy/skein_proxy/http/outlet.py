@@ -20,7 +20,7 @@ _MOST_UNREAD = 64 << 20  # bytes, which is over 200,000 events
 
 
 class Outlet:
-    """Until a stream has begun, any status can still be given. After that, errors are events."""
+    """Writes to the client. An error is an HTTP status until a stream begins, and then an event."""
 
     def __init__(
         self,
@@ -40,10 +40,10 @@ class Outlet:
         self.heartbeat = Heartbeat(self._write_empty_event)
         self._stage = StreamState.NEW
         self._reported = ""  # the last report that the client was given
-        self._reply_id = ""  # ours, if our own event was the stream's first
+        self._reply_id = ""  # the id that we gave the reply, if our event began the stream
 
     def headers(self, of_backend: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-        """The backend's, with ours added."""
+        """Return the backend's response headers, with ours added."""
         passed = headers.without_coding(headers.for_client(of_backend))
         passed.pop(hdrs.CONTENT_LENGTH, None)
         passed[headers.REQUEST_ID] = self._record.id
@@ -60,7 +60,7 @@ class Outlet:
         return self.stream
 
     async def write(self, whole: bytes, is_output: bool) -> None:
-        """Comments are no output."""
+        """Write whole events. `is_output` is False for comments, which do not delay a heartbeat."""
         assert self.stream is not None
         if is_output:
             self._stage = StreamState.ANSWERING
@@ -71,7 +71,10 @@ class Outlet:
         await self.stream.write(whole)
 
     def with_report(self, last_events: bytes = b"") -> bytes:
-        """With the report, if the headers lacked it. Some framings have no place but the end."""
+        """Return `last_events` with the trim's report added, unless the client has had it.
+
+        A framing without comments can carry the report only in the stream's last event.
+        """
         report = str(self._record.report or "")
         if report in ("", self._reported):
             return last_events
@@ -80,7 +83,7 @@ class Outlet:
         return noted
 
     def take_all_that_comes(self) -> None:
-        """Hold what a client does not read, so that we still see the backend's reply end."""
+        """Buffer what a client does not read, so that we still see the backend's reply end."""
         if self.request.transport:
             self.request.transport.set_write_buffer_limits(_MOST_UNREAD)
 
@@ -91,7 +94,7 @@ class Outlet:
         return self.stream
 
     async def fail(self, failure: Failure) -> web.StreamResponse:
-        """Raises it, if it can still be given as a status."""
+        """Record the failure and raise it, or send it as an event if the stream has begun."""
         self._record.fail(failure.status, failure.code, failure.message)
         self._record.about_tools = failure.about_tools
         self.heartbeat.stop()
@@ -100,7 +103,7 @@ class Outlet:
         return await self.end_with_error(failure.error, failure.status)
 
     async def _write_empty_event(self) -> None:
-        """This begins the stream, if the backend has not done so."""
+        """Write an event that keeps the client waiting, and begin the stream if need be."""
         granted = self._grants.of(self.request.headers.get(hdrs.ORIGIN, "")) or {}
         own = CIMultiDict({hdrs.CONTENT_TYPE: self._api.framing.content_type, **granted})
         with contextlib.suppress(ConnectionError):

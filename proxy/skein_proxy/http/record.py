@@ -13,7 +13,7 @@ from skein_proxy.trim.report import Report
 
 
 class Sight(Struct, frozen=True):
-    """What it takes to show a request step by step. It keeps the prompt's text in memory."""
+    """What the page needs to show a request step by step. It keeps the prompt's text in memory."""
 
     api: ConversationApi
     original: Attempt
@@ -38,13 +38,13 @@ class Record(Struct):
     report: Report | None = None
     sight: Sight | None = None
     tokens: int | None = None  # of the prompt that the backend read
-    reused: int | None = None  # of those, from its cache
-    fixed_tokens: int = 0  # of a trim, in its system prompt and tools
+    reused: int | None = None  # how many of those tokens came from the prompt cache
+    fixed_tokens: int = 0  # the tokens in a trim's system prompt and tools
     opening: tuple[int, ...] = ()  # hashes that the later requests of its conversation begin with
     cut: int | None = None  # see `Attempt`
     cut_off: bool = False  # the reply that the client got stopped at the window's end
-    advice: tuple[str, ...] = ()  # on a set-up that harms every request, and so is told once
-    ceiling: int | None = None  # as of its end
+    advice: tuple[str, ...] = ()  # warnings about the set-up, each of which is logged once
+    ceiling: int | None = None  # as it was when the request ended
     failure: str | None = None  # a code
     cause: str | None = None  # the message of our own error
     about_tools: str = ""  # more of that message, which only this machine's peers may see
@@ -52,7 +52,7 @@ class Record(Struct):
     waited: float = 0.0  # seconds in the pool's queue
     added: float = 0.0  # the other seconds from its arrival to its last send
     reading: float = 0.0  # seconds that the server took to read the prompt, or to answer at all
-    is_timed: bool = False  # that figure is for the reading alone
+    is_timed: bool = False  # `reading` is the prefill alone, not the whole reply
     seconds: float = 0.0  # in all
 
     @property
@@ -88,5 +88,5 @@ class Record(Struct):
         self.report = self.sight = self.cut = None
 
     def fail(self, status: int, code: str, cause: str | None = None) -> None:
-        """In a stream that has begun, `status` is for the log and the metrics alone."""
+        """Record a failure. Once a stream has begun, `status` reaches only the log and metrics."""
         self.status, self.failure, self.cause = status, code, cause

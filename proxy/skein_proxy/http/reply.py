@@ -19,7 +19,11 @@ _MOST_HELD = 64 * 1024  # bytes
 
 
 class Reply:
-    """After `read_opening`, `body` holds all that `is_whole`, or what a stream has held back."""
+    """The backend's answer to one send.
+
+    After `read_opening`, `body` is the entire reply if `is_whole`, or else the events of a stream
+    that have not been passed on yet.
+    """
 
     def __init__(self, response: ClientResponse, framing: Framing) -> None:
         self._framing = framing
@@ -36,13 +40,16 @@ class Reply:
         self.body = b""
         self.error: ErrorReply | None = None
         self.ending: Ending | None = None  # of a whole reply from the model
-        self.parsed: Json = {}  # that reply
+        self.parsed: Json = {}  # the whole reply, parsed
         self.aligner = Aligner(framing)
         self.was_cut_off = False  # the connection broke
         self._saw_loading = False
 
     async def read_opening(self, outlet: Outlet, endings: Endings) -> None:
-        """Raises a `Failure` if a whole reply breaks off."""
+        """Read a whole reply, or a stream up to its first output or error.
+
+        Raises a `Failure` if a whole reply breaks off.
+        """
         if self.is_stream:
             await self._read_to_first_output(outlet)
         elif self.is_whole:
@@ -57,7 +64,7 @@ class Reply:
                 self._note_error(events.read_error(self.body))
 
     async def read_chunk(self) -> bytes:
-        """Empty at the end."""
+        """Return the next bytes of the reply, or no bytes once it has ended or broken off."""
         try:
             return b"" if self.was_cut_off else await self.response.content.readany()
         except ClientError:

@@ -29,7 +29,7 @@ class Services:
     keep_alive_seconds: float  # of silence, after which a stream gets empty events
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
-    sound_messages: set[int] = field(default_factory=set)  # hashes of those with no broken call
+    sound_messages: set[int] = field(default_factory=set)  # hashes of messages needing no mending
     openings: Openings = field(default_factory=Openings)
     grants: Grants = field(default_factory=Grants)
 

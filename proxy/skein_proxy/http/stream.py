@@ -13,10 +13,10 @@ from skein_proxy.http.ticket import Ticket
 
 
 class Stream:
-    """`change` is applied to the events that have counts. Without it, all goes as it came.
+    """Relays one stream. `change` is applied to events with usage; if None, all goes as it came.
 
-    `on_end` is given the first and the last events of a stream that is whole. It is called before
-    the last one is written if that has counts, so that what they show can still be reported in it.
+    `on_end` is given the first and the last events of a complete stream. If the last event has
+    usage, `on_end` is called before that is written, so that a report can still go into it.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Stream:
             await self._on_end(self._framing.objects(self._reply.body + ending))
 
     async def _end(self, rest: bytes) -> None:
-        """A stream that stops short of its last event gets an error event, which clients notice."""
+        """Finish the stream. If its last event is missing, add an error, so that clients notice."""
         framing = self._framing
         self._outlet.heartbeat.stop()
         bare = {} if framing.payload(rest) else events.read_error(rest)

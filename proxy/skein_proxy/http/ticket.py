@@ -1,4 +1,4 @@
-"""One send's turn in its model's pool: waiting for it, and keeping the caches of the others."""
+"""One send's place in the queue for its model's pool, and saving other conversations' caches."""
 
 import asyncio
 import time
@@ -15,9 +15,9 @@ _WORTH_A_CACHE = 1024  # bytes of a request
 
 
 class Ticket:
-    """Holds a place in the pool for as long as it is entered, however that ends.
+    """Holds a place in the pool for the length of a `with` block, however that ends.
 
-    It starts with an upper bound for its prompt, and is counted only if a request would otherwise
+    Its size starts as an upper bound, and its prompt is counted only if a request would otherwise
     have to wait. `fitter` is None for a prompt that we cannot count. `alone` takes the whole pool.
     """
 
@@ -79,7 +79,7 @@ class Ticket:
         return True
 
     async def _keep_other_caches(self, fitter: Fitter) -> None:
-        """Where the pool last held another conversation, have the server put that one aside."""
+        """If the pool last held another conversation, have the server save its prompt cache."""
         outline, last = fitter.request.outline, self._pool.last_sent
         self._pool.last_sent = outline.hashes
         if last and not outline.continues(last) and len(self._attempt.body) > _WORTH_A_CACHE:

@@ -115,7 +115,7 @@ class Activity:
 
 
 def _trim_of(record: Record) -> Report | None:
-    """None for a request that ended in our own error, even if a trim had been tried."""
+    """Return the request's report, or None if it ended in our own error, even after a trim."""
     return None if record.cause else record.report
 
 

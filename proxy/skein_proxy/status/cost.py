@@ -6,9 +6,10 @@ from skein_proxy.status.history import Exchanged
 
 
 def read_again(request: Exchanged) -> int:
-    """The tokens that the server read beyond the new ones. Without its figure, the most it can be.
+    """Return the tokens that the server read again: those neither new nor in its prompt cache.
 
-    In a conversation's first request, every token is new.
+    If the server gave no cached count, this is an upper bound. In a conversation's first request,
+    every token is new.
     """
     record = request.record
     if request.grew_by is None or not record.tokens:
@@ -17,7 +18,7 @@ def read_again(request: Exchanged) -> int:
 
 
 def seconds_lost(request: Exchanged) -> float:
-    """To a cut: our own work on it, and the server's time on what it read again."""
+    """Return the seconds that a new cut cost: our own work, and the prefill that it repeated."""
     record = request.record
     read = (record.tokens or 0) - (record.reused or 0)
     return (

@@ -44,7 +44,7 @@ class _Turn(msgspec.Struct):
 
 
 async def explain(services: Services, request: web.BaseRequest, body: bytes) -> Json:
-    """It takes a real request's path, and stops before the send."""
+    """Run a request as far as its first send, and return an account of what would be sent."""
     api_name = request.query.get("api")
     if api_name and api_name not in _APIS:
         raise errors.bad_request(f"api must be one of {', '.join(_APIS)}.")
@@ -125,7 +125,10 @@ async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Jso
 
 
 async def _is_awake(visit: Visit) -> bool:
-    """Counting would load or wake a model that is not, and no prompt is about to."""
+    """Return True if the model can count tokens without being loaded or woken.
+
+    No request is about to use the model, so `explain` must not wake it.
+    """
     target, failure = visit.model.target, visit.model.failure
     try:
         if target and not failure:

@@ -27,7 +27,7 @@ _CONVERSATIONS_SEARCHED = 64
 class Exchanged:
     """One request and its reply."""
 
-    key: str  # its address, which is never a client's text and does not recur after a restart
+    key: str  # its id in URLs, which is never a client's text and does not recur after a restart
     number: int  # within its conversation
     record: Record
     dialogue: "Dialogue"
@@ -51,7 +51,7 @@ class History:
         self._run = secrets.token_hex(3)
         self._numbers = itertools.count(1)
         self._requests: dict[str, Exchanged] = {}  # oldest first, as are the two below
-        self._with_text: dict[Exchanged, int] = {}  # and the memory that it takes
+        self._with_text: dict[Exchanged, int] = {}  # each with the bytes that its text takes
         self._with_steps: deque[Exchanged] = deque()
         self._text_left = (TEXT_MIB if keeps_text else _QUIET_TEXT_MIB) << 20
         self._steps_left = _MOST_STEPS
@@ -82,7 +82,7 @@ class History:
         self._forget()
 
     def _dialogue_of(self, record: Record) -> Dialogue | None:
-        """The one whose first messages this request repeats, and of those the furthest along."""
+        """Return the conversation whose first messages this request repeats furthest, if any."""
         newest = itertools.islice(reversed(self.dialogues.values()), _CONVERSATIONS_SEARCHED)
         found = None
         for each in newest:

@@ -35,7 +35,7 @@ def problems(record: Record, is_local: bool) -> Iterator[str]:
 
 
 def changes(request: Exchanged) -> Iterator[str]:
-    """What the proxy did to it."""
+    """Yield a sentence for each thing that the proxy did to the request."""
     record, report = request.record, request.record.report
     if record.is_untrimmable:
         yield f"This request to {record.path} is not trimmed, so the server may cut it unseen."

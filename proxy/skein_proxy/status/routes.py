@@ -147,7 +147,7 @@ class Status:
 
 
 def _worth_showing(models: Sequence[Model]) -> tuple[list[Model], int]:
-    """Each model that runs or has run, under one of its names, and the number of the others."""
+    """Return each model that runs or has run, under one name, and the number of other models."""
     by_id = {model.id or model.name: model for model in sorted(models, key=_standing)}
     shown = [model for model in by_id.values() if _standing(model) > (False, False)]
     return shown, len(by_id) - len(shown)
@@ -178,7 +178,7 @@ def _row(model: Model) -> Json:
 
 
 def _json(value: Json) -> web.Response:
-    """Indented, since it is read with curl."""
+    """Return a JSON response. It is indented, since people read it with curl."""
     return web.Response(
         body=msgspec.json.format(msgspec.json.encode(value)) + b"\n",
         content_type="application/json",

@@ -12,7 +12,7 @@ from skein_proxy.trim.steps import Item, Turn, Voice
 
 
 class Part(Enum):
-    """Of a prompt, with its title and what it holds."""
+    """A part of a prompt, with its title and description for the page."""
 
     OPENING = "Opening", "The system prompt, the tools and your task."
     JOURNAL = (
@@ -50,7 +50,7 @@ class Step(Struct, frozen=True, gc=False):
     reason: Reason | None
     tokens: int
     sent_tokens: int
-    host: int | None  # the number of the step beside which what is left of it stands
+    host: int | None  # for a dropped step, the number of the step that holds what is left of it
 
 
 _OF_THE_WORKING_SET = (Reason.LONG_TEXT, Reason.IN_HAND, Reason.STEERING)
@@ -75,7 +75,10 @@ class Fates:
                 self._traces[trace.turn].append((trace, shown.turn))
 
     def steps(self, declared: Set[str]) -> list[Step]:
-        """A model can call a tool by any name, so only the `declared` names are taken."""
+        """Return a row for each step.
+
+        Only `declared` tool names are kept, since a model can put any text in a call's name.
+        """
         return [self._step(turn, declared) for turn in self._trim.turns]
 
     def sent_for(self, turn: Turn) -> list[str]:
@@ -110,7 +113,7 @@ class Fates:
 
 
 def _fate_of(shown: Shown) -> tuple[StepFate, Reason | None]:
-    """An edit that only adds a note leaves the step whole."""
+    """Return what became of a kept step, and why. An edit that only adds a note leaves it whole."""
     lost: Sequence[Item] = [
         item
         for item in shown.turn.items
@@ -125,5 +128,8 @@ def _fate_of(shown: Shown) -> tuple[StepFate, Reason | None]:
 
 
 def _is_within(text: str, edited: str) -> bool:
-    """Spacing does not count, since a result that stands beside the journal is indented."""
+    """Return True if `edited` holds all of `text`.
+
+    Spacing does not count, since a result that stands beside the journal is indented.
+    """
     return len(text) <= 2 * len(edited) and " ".join(text.split()) in " ".join(edited.split())

@@ -29,7 +29,10 @@ class Found(Struct, frozen=True):
 
 
 class Texts:
-    """It reads both bodies, so make it off the event loop. Raises `Unreadable`."""
+    """One request's text, as it came and as it was sent. Raises `Unreadable`.
+
+    It parses both bodies, so create it off the event loop.
+    """
 
     def __init__(self, sight: Sight) -> None:
         self._sight = sight
@@ -43,7 +46,7 @@ class Texts:
         return Document(self._sight.api, self._sight.sent.body, self._sight.sent.prompt, None)
 
     def label(self, turn: Turn) -> str:
-        """Its files or commands, or else its first words. A long one loses its middle."""
+        """Return a step's files or commands, or its first words. A long label loses its middle."""
         label = "; ".join(map(_subject, turn.calls)) or clipped(turn.text, _LONGEST_LABEL)
         half = _LONGEST_LABEL // 2
         return (
@@ -64,7 +67,10 @@ class Texts:
             yield message.role.name.lower(), _written(message.pieces)
 
     def search(self, text: str) -> Found:
-        """Case and spacing do not count, since the journal indents what it quotes."""
+        """Find a text in the original and the sent prompt.
+
+        Case and spacing do not count, since the journal indents what it quotes.
+        """
         wanted = _plain(text)
 
         def has(texts: Iterable[str]) -> bool:

@@ -17,7 +17,7 @@ _LONGEST_SEARCH = 2000
 def view(
     request: Exchanged, query: Mapping[str, str], is_local: bool, inspects: bool
 ) -> web.Response:
-    """It may read megabytes, so call it off the event loop."""
+    """Render the page for one request. It may read megabytes, so call it off the event loop."""
     sight, steps, texts = request.sight, request.steps, None
     if sight and inspects and is_local:
         with contextlib.suppress(Unreadable):

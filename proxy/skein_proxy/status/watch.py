@@ -29,7 +29,10 @@ async def _survey(catalog: Catalog, credentials: Credentials) -> None:
 
 
 class Watch:
-    """It has no key, so a backend that wants one can only be seen to answer."""
+    """Looks up the models for an open page.
+
+    It has no API key, so of a backend that wants one it learns only that it answers.
+    """
 
     def __init__(self, catalogs: Catalogs) -> None:
         self._catalogs = catalogs

@@ -1,4 +1,4 @@
-"""What trimming gives back."""
+"""The results of trimming: the edits, the reason for each, and the report of a trim."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, StrEnum, auto
@@ -70,10 +70,10 @@ class Edit(Struct, frozen=True, gc=False):
 class Held(Enum):
     """What a prompt holds of a turn, away from that turn's own place."""
 
-    NAME = auto()  # of its tool or its file
-    ENTRY = auto()  # in the journal
-    EXCERPT = auto()  # in the working set
-    PASSAGE = auto()  # that a request brought back
+    NAME = auto()  # the name of its tool or its file
+    ENTRY = auto()  # an entry in the journal
+    EXCERPT = auto()  # an excerpt in the working set
+    PASSAGE = auto()  # a passage that was recalled because it matches a request
 
 
 class HasText(Protocol):
@@ -95,7 +95,7 @@ class Shown(Struct, frozen=True, gc=False):
     edits: Mapping[Place, Edit]
     size: Size
     reason: Reason  # why it is there
-    traces: Sequence[Trace] = ()  # of other turns, which stand inside its messages
+    traces: Sequence[Trace] = ()  # what its messages hold of other turns
 
 
 class Trim(Struct, frozen=True):
@@ -106,7 +106,7 @@ class Trim(Struct, frozen=True):
     length: int  # how many messages the conversation has
     kept: Mapping[int, Reason]  # in order; a message that is absent is dropped
     edits: Mapping[int, Mapping[int, Edit]]  # then by piece index
-    # For a message with both results and the user's words: whose part alone is left.
+    # For a message with both tool results and the user's words: the role whose part is kept.
     parted: Mapping[int, Role]
     shown: Sequence[Shown]
     turns: Sequence[Turn]
@@ -178,5 +178,5 @@ class ToolGroup(Struct, frozen=True):
 
 class CannotFit(Struct, frozen=True):
     obstacle: Obstacle
-    size: Size  # the obstacle's
+    size: Size  # the size of the obstacle
     tool_groups: Sequence[ToolGroup] = ()  # largest first

@@ -10,7 +10,7 @@ from skein_proxy.trim.steps import TAGGED
 from skein_proxy.trim.tools import Tool
 
 _LARGE_GROUP = 5  # tools
-_MOST_NAMED = 12  # a text with more names is a list of tools, and no wish to use them
+_MOST_NAMED = 12  # a text that names more tools is listing them, not asking for them
 _MARKED = re.compile(r"(?:mcp_+)?(.+?)__|mcp_([^_]+)_")
 _PREFIX = re.compile(r"([^\W_]+)[_.:/-]")
 # An agent's own tools share these, as in get_errors and get_changed_files.
@@ -22,7 +22,11 @@ _MARKED_WORD = re.compile(r"""[`"'](\w+)[`"']|\b(\w+) tool\b""")
 
 
 def groups_of(names: Sequence[str]) -> list[str]:
-    """Each tool's server: by a name such as mcp__server__tool, or by a prefix that many share."""
+    """Return each tool's MCP server, or "" for one of the agent's own tools.
+
+    The server is read from a name such as mcp__server__tool, or from a prefix that many tools
+    share.
+    """
     prefixes = [match[1] if (match := _PREFIX.match(name)) else "" for name in names]
     sizes = Counter(prefix for prefix in prefixes if not _OWN_PREFIX.fullmatch(prefix))
     return [
@@ -34,7 +38,7 @@ def groups_of(names: Sequence[str]) -> list[str]:
 
 
 class ToolUse:
-    """For one list of tools. It remembers the texts that it has searched, by their hashes."""
+    """Finds which tools of one list are in use. It caches its searches by the hash of the text."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = {tool.name: tool for tool in tools}
@@ -61,7 +65,11 @@ class ToolUse:
         return frozenset(used.intersection(self._tools))
 
     def named_in(self, text: str) -> frozenset[str]:
-        """Tagged text is the agent's own, which may list its tools."""
+        """Return the tools that a user's text names.
+
+        A text that is wholly inside tags names none: the agent wrote it, and may list its tools
+        there.
+        """
         if TAGGED.fullmatch(text):
             return frozenset()
         text = text[: POLICY.most_read]
@@ -72,7 +80,7 @@ class ToolUse:
         return names if len(names) <= _MOST_NAMED else frozenset()
 
     def answers_to_stubs(self, conversation: Conversation) -> set[Place]:
-        """The results of the calls that gave no arguments to a tool that may have been a stub."""
+        """Return the places of the results of calls with no arguments to a possible stub."""
         places, waiting, tool = set(), set(), None
         for index, message in enumerate(conversation.messages):
             for number, piece in enumerate(message.pieces):

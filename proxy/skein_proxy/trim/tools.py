@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from skein_proxy.trim import markers
 
-_VALUES = ("enum", "const", "default", "examples")  # hold a tool's data, whatever their keys say
+_VALUES = ("enum", "const", "default", "examples")  # these hold data, not schemas
 _DEFINITIONS = ("$defs", "definitions")
-_BY_NAME = ("properties", "patternProperties", *_DEFINITIONS)  # their keys are no keywords
+# These map names to schemas, so a key such as "description" in them is not a keyword.
+_BY_NAME = ("properties", "patternProperties", *_DEFINITIONS)
 
 _PARAGRAPH_END = re.compile(r"\n\s*\n")
 _SENTENCE_END = re.compile(
@@ -39,20 +40,24 @@ _CHOICE = re.compile(
 
 class Tool(Struct, frozen=True):
     name: str
-    description: Any  # a text, unless the client sent none or something odd
-    parameters: Any  # a JSON schema, likewise
+    description: Any  # a string, or None if the client sent none or something else
+    parameters: Any  # a JSON schema, or whatever the client sent in its place
     group: str = ""  # the MCP server that it is from; empty for the agent's own
 
     @property
     def can_be_stub(self) -> bool:
-        """An empty call to a tool that requires nothing would really run it."""
+        """Whether this is an MCP tool with required arguments, and so may be sent as a stub.
+
+        A stub has no parameters, so the model calls it with no arguments. Such a call would really
+        run a tool that requires none.
+        """
         needs_arguments = isinstance(self.parameters, dict) and self.parameters.get("required")
         return bool(self.group and needs_arguments)
 
 
 class Stage(Struct, frozen=True):
     over: float  # it applies while the system prompt and tools take over this share of the ceiling
-    applies_to: Callable[[Tool, bool], bool]  # given whether the tool is in use
+    applies_to: Callable[[Tool, bool], bool]  # given a tool, and whether it is in use
     slim: Callable[[Tool], Tool]
 
 
@@ -65,7 +70,7 @@ def first_sentence(text: str) -> str:
 
 
 def _without_waste(tool: Tool) -> Tool:
-    """Without `$schema`, and without the definitions that nothing refers to."""
+    """Return the tool without `$schema`, and without definitions that nothing refers to."""
     if not isinstance(tool.parameters, dict):
         return tool
     schema = {key: value for key, value in tool.parameters.items() if key != "$schema"}
@@ -129,7 +134,10 @@ STAGES: Sequence[Stage] = (
 
 
 def _cut_after(start_of: Callable[[str], str], text: str, keeps_choices: bool) -> str:
-    """The start of a description, and from the rest each warning of harm and each choice."""
+    """Return the start of a description, and each later sentence that warns of harm.
+
+    With `keeps_choices`, later sentences that list allowed values are kept too.
+    """
     start = start_of(text)
     kept = [
         sentence.strip()
@@ -140,7 +148,7 @@ def _cut_after(start_of: Callable[[str], str], text: str, keeps_choices: bool) -
 
 
 def _described(schema: Any, shorten: Callable[[str], str], has_names: bool = False) -> Any:
-    """A schema with each description shortened. One that is left empty goes."""
+    """Return the schema with each description shortened, or removed if nothing is left of it."""
     if isinstance(schema, list):
         return [_described(item, shorten) for item in schema]
     if not isinstance(schema, dict):

@@ -25,7 +25,7 @@ class Ceiling(Figure):
 
 
 class Limits:
-    """Takes evidence through the `saw_*` methods, and keeps `ceiling` in step."""
+    """One model's limits. The `saw_*` methods take evidence, and keep `ceiling` up to date."""
 
     def __init__(self, max_reserve: int, reserve_share: float = 1 / 8) -> None:
         self._reserve_share = reserve_share
@@ -50,7 +50,11 @@ class Limits:
         self._update()
 
     def saw_stopped(self) -> None:
-        """The last window stays, unverified: it tells us that a prompt is worth counting."""
+        """Note that the model has stopped.
+
+        Its last window is kept, unverified, since that still shows which prompts are worth
+        counting.
+        """
         self._stopped = True
         self._update()
 
@@ -61,9 +65,10 @@ class Limits:
         self._update()
 
     def saw_fit(self, value: int | None, now: float) -> None:
-        """The guard caches its limit, so its own word stands until the fit report changes.
+        """Take the `max_safe_ctx` from the backend's fit report.
 
-        A report that contradicts it does not confirm it, though: that takes another refusal.
+        The guard caches its limit, so a figure from its refusal stands until the report changes. A
+        report that contradicts that figure does not confirm it: only another refusal does.
         """
         changed = self._fit_answered and value != self._fit
         self._fit, self._fit_answered = value, True
@@ -77,7 +82,7 @@ class Limits:
         self._update()
 
     def saw_guard_accept_more(self, now: float) -> None:
-        """A prompt over our figure for the guard got through, so that figure is wrong."""
+        """Drop the limit that a refusal gave, since the guard has now passed a larger prompt."""
         if self.guard and self.guard.source is Source.REFUSAL:
             self.guard = Figure(self._fit, Source.FIT, now) if self._fit else None
             self._update()

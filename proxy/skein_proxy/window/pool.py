@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 
 @dataclass(frozen=True, slots=True)
 class Slots:
-    """What a server tells of how it runs requests side by side."""
+    """How many requests a server runs at once, and whether they share one pool."""
 
     count: int
     shared: bool  # as far as can be told
@@ -29,7 +29,7 @@ P = TypeVar("P", bound=Place)
 
 
 class Pool(Generic[P]):
-    """`ruling` is the user's word on whether the slots are shared, which beats all evidence."""
+    """One model's queue. `ruling` is the user's `pool` setting, which overrules all evidence."""
 
     def __init__(self, ruling: bool | None = None) -> None:
         self._ruling = ruling
@@ -54,7 +54,7 @@ class Pool(Generic[P]):
         self.has_overflowed = True
 
     def join(self, place: P, first: bool = False) -> None:
-        """`first` is for a request that has had its turn, and lost it to a full pool."""
+        """Queue a request. `first` puts it at the head, for one that failed on a full pool."""
         if first:
             self.waiting.appendleft(place)
         else:
@@ -66,7 +66,7 @@ class Pool(Generic[P]):
                 places.remove(place)
 
     def admit(self, window: int | None) -> list[P]:
-        """Start those at the head of the queue that now fit, and return them."""
+        """Start the requests at the head of the queue that now fit, and return them."""
         admitted = []
         while self.waiting and self._has_room_for(self.waiting[0], window):
             admitted.append(self.waiting.popleft())

@@ -21,7 +21,7 @@ class Schedule:
         return self._before or self._after
 
     def request_began(self, now: float) -> bool:
-        """Returns whether it ends an idle gap, in which the backend may have been relaunched."""
+        """Return True if this request ends an idle gap, in which the backend may have restarted."""
         since = self._quiet_since
         idle = not self._open_requests and since is not None and now - since >= self._idle_seconds
         self._open_requests += 1
@@ -38,7 +38,7 @@ class Schedule:
         return (self._after if woken else self._before) and not self.backing_off(now)
 
     def answered(self, woken: bool) -> None:
-        """An answer spends the look-up, even if it held no figure."""
+        """Mark the look-up as done, even if its answer held no figure."""
         self._before = False
         self._after = self._after and not woken
         self.resume()
