@@ -136,8 +136,8 @@ async def empty_call(agent):
             desk.merge(
                 {".pi/agent/mcp.json": {"mcpServers": {"filesystem": {"exposure": "direct"}}}}
             )
-        elif agent == "claude-code":
-            desk.merge({".claude/settings.json": {"permissions": {"allow": [name]}}})
+        elif folder := {"claude-code": ".claude", "qwen-code": ".qwen"}.get(agent):
+            desk.merge({f"{folder}/settings.json": {"permissions": {"allow": [name]}}})
         backend = await desk.start_backend(Caller)
         backend.calls_to_make = [
             (name, {}),

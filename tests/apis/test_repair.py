@@ -71,3 +71,8 @@ def test_a_call_with_no_arguments_at_all_gets_an_empty_object_and_no_note():
     done = mended(CHAT, [user("Go."), *cut_call("", "12:00")])
     assert json.loads(done.body)["messages"][1:] == cut_call("{}", "12:00")
     assert not done.is_recent
+
+
+def test_a_prompt_that_only_looks_like_a_call_is_left_alone():
+    body = json.dumps({"input": '{"topic": "tax", "arguments": "for and against"}'}).encode()
+    assert repair(RESPONSES, body, peek(body), SOUND) is None

@@ -18,6 +18,14 @@ def test_a_growing_conversation_keeps_its_thread_and_no_other_shares_it():
     assert threads.find(1, outline([user("Else."), *plain_chat(30, 5)])) is not thread
 
 
+def test_the_time_in_a_system_prompt_does_not_lose_the_thread():
+    def at(time):
+        return outline([{"role": "system", "content": time}, *plain_chat(30, 5)])
+
+    threads = Threads()
+    assert threads.find(1, at("12:00")) is threads.find(1, at("12:01"))
+
+
 def test_a_young_conversation_keeps_its_count_though_its_key_changes():
     threads, first = Threads(), outline(plain_chat(0, 5))
     threads.find(1, first).original = Count(first, 77)

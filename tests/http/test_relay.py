@@ -242,6 +242,15 @@ async def test_a_stream_that_ends_early_ends_in_an_error_event(backend, proxy, a
         assert reply.events[-1]["error"]["code"] == "backend_reply_broken"
 
 
+async def test_a_finished_reply_is_whole_without_the_last_event(backend, proxy):
+    stop = b'data: {"choices":[{"delta":{},"finish_reason":"stop"}]}\n\n'
+    backend.answer = streaming(EVENT, stop)
+    assert (await proxy.chat(stream=True)).body == EVENT + stop
+    assert await until(
+        lambda: [event["status"] for event in proxy.process.events() if "status" in event]
+    ) == [200]
+
+
 async def test_a_load_failure_after_loading_text_passes_and_is_also_an_error_event(backend, proxy):
     backend.answer = streaming(body := wire.recorded("skein-loading-then-failure")["body"].encode())
     reply = await proxy.chat(stream=True)

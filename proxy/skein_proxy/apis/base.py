@@ -52,6 +52,8 @@ class Api:
     streams_by_default = False
     takes_options = False  # a request has `options`, which may change how the model is loaded
     last_event = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+    # Some servers leave out the last event. If they close properly after this, the reply is whole.
+    finish = re.compile(rb'"finish_reason": ?"\w')
     usage_mark = b'"usage"'  # occurs in any event that has counts
     # The usage fields that add up to the prompt, and to the reply.
     prompt_usage: tuple[str, ...] = ("prompt_tokens",)
@@ -226,7 +228,7 @@ def objects(value: object) -> list[Json]:
 
 
 def role_of(message: Json) -> Role:
-    return ROLES.get(string(message.get("role")), Role.TOOL)
+    return ROLES.get(string(message.get("role")).lower(), Role.TOOL)
 
 
 def with_think(pieces: list[Piece]) -> list[Piece]:

@@ -20,7 +20,7 @@ NOTE = (
     "Tell the user if you need it.]"
 )
 
-_MAY_HAVE_MEDIA = re.compile(rb'(?:image|audio|video)(?:s|_url)?"')
+_MAY_HAVE_MEDIA = re.compile(rb'(?:image|audio|video|file|document)(?:s|_url)?"')
 
 
 def without_media(

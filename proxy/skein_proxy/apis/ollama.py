@@ -49,7 +49,7 @@ class OllamaChat(ConversationApi):
     paths = ("/api/chat",)
     framing = JsonLines()
     streams_by_default = takes_options = True
-    last_event = re.compile(rb'"done": ?true')
+    last_event = re.compile(rb'"done": ?true(?!.*"done": ?false)')  # not one in a call's arguments
     usage_mark = b'"done_reason"'
     prompt_usage = ("prompt_eval_count",)
     reply_usage = "eval_count"
@@ -117,7 +117,8 @@ class OllamaChat(ConversationApi):
         for message in messages:
             named = {"reasoning_content": "thinking", "name": "tool_name"}
             same = {name: name for name in ("role", "content", "tool_calls", "tool_call_id")}
-            yield {ours: message[its] for ours, its in (same | named).items() if its in message}
+            chat = {ours: message[its] for ours, its in (same | named).items() if its in message}
+            yield chat | {"role": message["role"].lower()}
 
     def tools_as_chat(self, tools: Sequence[Json]) -> list[Json]:
         return list(tools)

@@ -81,14 +81,16 @@ def read_prompt(body: bytes) -> Prompt:
     request = _request.decode(body.removeprefix(codecs.BOM_UTF8))
     items = request.messages or request.input or ()
     options = request.options if isinstance(request.options, dict) else {}
+    # A server heeds only its own API's cap. Assuming the larger never leaves too little room.
+    cap = max(request.output_cap or 0, positive_int(options.get("num_predict")) or 0)
     return Prompt(
         request.model or "",
-        request.output_cap or positive_int(options.get("num_predict")),
+        cap or None,
         request.stream if isinstance(request.stream, bool) else None,
         bool(request.messages),
         request.tools,
         request.system or request.instructions,
-        [Raw(items.encode())] if isinstance(items, str) else items,
+        [Raw(msgspec.json.encode(items))] if isinstance(items, str) else items,
         request.store is not False,
         options,
     )
@@ -122,13 +124,18 @@ def is_object(body: bytes) -> bool:
 def fixed_share(prompt: Prompt) -> float:
     """How much of a prompt's bytes are its tools and its opening system messages."""
     outside = len(prompt.tools) + len(prompt.system)
-    opening = takewhile(_is_system_message, prompt.items)
+    opening = system_messages(prompt)
     return (outside + sum(map(len, opening))) / max(outside + sum(map(len, prompt.items)), 1)
+
+
+def system_messages(prompt: Prompt) -> list[Raw]:
+    """The system messages that the prompt opens with."""
+    return list(takewhile(_is_system_message, prompt.items))
 
 
 def _is_system_message(item: Raw) -> bool:
     try:
-        return ROLES.get(_guarded.decode(item).role) is Role.SYSTEM
+        return ROLES.get(_guarded.decode(item).role.lower()) is Role.SYSTEM
     except (ValueError, RecursionError):
         return False
 

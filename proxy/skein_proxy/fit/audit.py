@@ -12,10 +12,10 @@ from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.estimate import at_least
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
+from skein_proxy.fit.judge import NOISE
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.trim.report import Report
 
-_NOISE = 16  # tokens by which two counts of one prompt may differ
 _SPARSE = 5  # with more bytes than this for each token read, the text is checked for a cut
 _SMALLEST_CUT = 512  # no server cuts a prompt of fewer tokens
 
@@ -43,7 +43,7 @@ async def _sent_and_kept(
         has_fallen = (
             not attempt.trim
             and fitter.is_remembered(attempt)
-            and read + _NOISE < fitter.bounds.least
+            and read + NOISE < fitter.bounds.least
         )
         if not (too_few or has_fallen or total > window):
             return None

@@ -14,10 +14,11 @@ from typing import Self
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest as digest
 
-from skein_proxy.apis.prompt import Prompt
+from skein_proxy.apis.prompt import Prompt, system_messages
 
 # What a chat template may add to a prompt, beyond the frames of its messages.
 TEMPLATE_ALLOWANCE = 512
+NOISE = 16  # tokens by which two counts of one prompt may differ
 # From one turn to the next, clients move `cache_control` and reminders among the last messages.
 _LOOSE_MESSAGES = 4
 
@@ -33,15 +34,18 @@ class Outline(Struct, frozen=True, gc=False):
 
     hashes: "array[int]"
     lengths: "array[int]"
+    system_messages: int  # how many the messages open with
 
     @classmethod
     def of(cls, prompt: Prompt, most_tokens: Callable[[Raw], int] = len) -> Self:
         parts = [prompt.tools, prompt.system, *prompt.items]
-        return cls(array("Q", map(digest, parts)), array("Q", map(most_tokens, parts)))
+        hashes, lengths = array("Q", map(digest, parts)), array("Q", map(most_tokens, parts))
+        return cls(hashes, lengths, len(system_messages(prompt)))
 
     @property
     def message_hashes(self) -> "array[int]":
-        return self.hashes[2:]
+        """Those after the system prompt, which may have the time in it."""
+        return self.hashes[2 + self.system_messages :]
 
     def continues(self, earlier: Sequence[int]) -> bool:
         """Whether this is the prompt with these hashes, or a later turn of its conversation."""

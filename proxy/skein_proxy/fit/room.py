@@ -9,13 +9,13 @@ squeezes, so that later turns repeat those cuts and keep the prompt cache. A res
 from dataclasses import replace
 
 from skein_proxy.backends.visit import Visit
+from skein_proxy.fit.judge import NOISE
 from skein_proxy.fit.request import Request
 from skein_proxy.fit.thread import ExtraRoom, Thread
 from skein_proxy.trim.plan import Squeeze
 from skein_proxy.trim.size import UNLIMITED, Size
 
 _MOST_ROOM = 0.5  # of the window
-_CAP_SLACK = 16  # tokens by which two counts of one prompt may differ
 _MOST_BRANCHES = 8  # conversations with one start, for which extra room is remembered
 
 
@@ -59,7 +59,7 @@ class Room:
 
     def cap_beside(self, tokens: int) -> int | None:
         """Return a lower output cap, or None if the client's fits beside a prompt of this size."""
-        left = max((self._visit.limits.values[0] or UNLIMITED) - tokens, self.most) - _CAP_SLACK
+        left = max((self._visit.limits.values[0] or UNLIMITED) - tokens, self.most) - NOISE
         is_too_high = self._cap and self._visit.counted_cap(self._cap) > max(left, self.most)
         return left if is_too_high else None
 

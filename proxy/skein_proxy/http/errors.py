@@ -24,12 +24,12 @@ class Failure(Exception):
     code: str
     message: str
     details: Json = field(default_factory=dict)
-    about_tools: str = ""  # the end of the message, if it has names from the request
+    private: str = ""  # the end of the message, if it has text that is not ours
 
     @property
     def error(self) -> Json:
         kind = "invalid_request_error" if self.status < 500 else "api_error"
-        message = f"{self.message} {self.about_tools}".rstrip()
+        message = f"{self.message} {self.private}".rstrip()
         return {"message": message, "type": kind, "code": self.code, **self.details}
 
     def response(self, api: Api) -> web.Response:
@@ -50,9 +50,9 @@ def window_unknown(cause: CallFailed, visit: Visit) -> Failure:
     said = cause.said[:500].decode(errors="replace")
     message = (
         f"{visit.backend.name} might cut this prompt silently, and skein-proxy could not read the "
-        f"model's window: {cause}. {said}"
+        f"model's window: {cause}."
     )
-    return Failure(503, "window_unknown", message.strip())
+    return Failure(503, "window_unknown", message, private=said.strip())
 
 
 def broken_reply() -> Failure:

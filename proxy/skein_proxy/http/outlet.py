@@ -96,7 +96,7 @@ class Outlet:
     async def fail(self, failure: Failure) -> web.StreamResponse:
         """Record the failure and raise it, or send it as an event if the stream has begun."""
         self._record.fail(failure.status, failure.code, failure.message)
-        self._record.about_tools = failure.about_tools
+        self._record.private = failure.private
         self.heartbeat.stop()
         if self.stream is None:
             raise failure

@@ -47,7 +47,7 @@ class Record(Struct):
     ceiling: int | None = None  # as it was when the request ended
     failure: str | None = None  # a code
     cause: str | None = None  # the message of our own error
-    about_tools: str = ""  # more of that message, which only this machine's peers may see
+    private: str = ""  # more of that message, which only this machine's peers may see
     began: float = 0.0  # when its body had arrived
     waited: float = 0.0  # seconds in the pool's queue
     added: float = 0.0  # the other seconds from its arrival to its last send

@@ -34,6 +34,7 @@ class Stream:
         self._change = change
         self._on_end = on_end
         self._last: deque[bytes] = deque(maxlen=3)
+        self._has_closed = False  # properly, and not by a broken connection
         self.is_complete = False
         self.error: Json | None = None  # the backend's own, if the stream ended in one
 
@@ -66,10 +67,16 @@ class Stream:
         ending = b"".join(self._last)
         if self.is_complete or self._framing.error.search(ending):
             return
-        if self._api.last_event.search(ending):
+        if self._ends_reply(ending):
             self.is_complete = True
             self._outlet.heartbeat.stop()
             await self._on_end(self._framing.objects(self._reply.body + ending))
+
+    def _ends_reply(self, ending: bytes) -> bool:
+        api = self._api
+        return bool(
+            api.last_event.search(ending) or (self._has_closed and api.finish.search(ending))
+        )
 
     async def _end(self, rest: bytes) -> None:
         """Finish the stream. If its last event is missing, add an error, so that clients notice."""
@@ -78,13 +85,14 @@ class Stream:
         bare = {} if framing.payload(rest) else events.read_error(rest)
         if not (bare or framing.lacks_only_its_end(rest)):
             rest = b""  # half an event would garble ours
+        self._has_closed = not (bare or self._reply.was_cut_off)
         ending = b"".join(self._last) + rest
         failed = framing.error.search(ending)
         sign = (
             events.classify(framing, framing.split(ending[failed.start() :])[0]) if failed else bare
         )
         self.error = sign if sign and isinstance(sign, dict) else None
-        if failed or self._api.last_event.search(ending) or (bare and not self._change):
+        if failed or self._ends_reply(ending) or (bare and not self._change):
             await self._write(rest)
             return
         if bare:
@@ -96,6 +104,9 @@ class Stream:
 
 
 def as_error(fields: Json) -> Json:
-    """A backend's error as an object. Some servers give theirs as plain strings."""
+    """A backend's error as an object. Some servers give theirs as plain strings, or flat."""
     error = fields.get("error")
-    return error if isinstance(error, dict) else {"message": str(error), "type": "api_error"}
+    if isinstance(error, dict):
+        return error
+    message = fields.get("message") or error or fields.get("detail") or fields
+    return {"message": str(message), "type": "api_error"}

@@ -24,7 +24,7 @@ _CAUSES: dict[str | int, str] = {
 def problems(record: Record, is_local: bool) -> Iterator[str]:
     if record.failure:
         cause = record.cause or _CAUSES.get(record.failure, "")
-        yield f"{record.status} {record.failure}: {cause} {record.about_tools * is_local}".strip()
+        yield f"{record.status} {record.failure}: {cause} {record.private * is_local}".strip()
     elif record.status >= 400:
         cause = _CAUSES.get(record.status, "The server answered with an error. Its log has more.")
         yield f"{record.status}: {cause}"
@@ -47,7 +47,7 @@ def changes(request: Exchanged) -> Iterator[str]:
     elif record.sends and not (report and (report.repaired or report.unsupported or report.cap)):
         yield "Sent as it came."
     if report and report.repaired:
-        yield f"Mended {_several(report.repaired, 'tool call')} that had been cut off."
+        yield f"Mended {_several(report.repaired, 'tool call')} with cut-off or empty arguments."
     if report and report.unsupported:
         yield f"Replaced {_several(report.unsupported, 'attachment')} that the model cannot take."
     if report and report.cap:
