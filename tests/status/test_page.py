@@ -94,9 +94,9 @@ async def test_conversations_with_their_cuts_and_the_servers_figures(
 
 
 @at_each_width
-async def test_the_view_of_a_thousand_messages_with_markup(page, server, start_proxy):
-    proxy = start_proxy(server, inspect=True, usage="backend")
-    newest = MARKUP + "x" * 300 + prose(4000)
+async def test_the_view_of_a_thousand_messages_with_markup(page, own_server, start_proxy):
+    proxy = start_proxy(start_tiny(8192, server=own_server), inspect=True, usage="backend")
+    newest = MARKUP + "x" * 300 + prose(16000)
     messages = [opening()[0], user(MARKUP), *step(0, code(60), arguments={"path": DEEP + "a.py"})]
     messages += [*steps(range(1, 498), 8), *step(999, newest, tool=MARKUP)]
     tools = [{"type": "function", "function": {"name": name}} for name in ("read", MARKUP)]
