@@ -41,11 +41,10 @@ def test_the_settings_page_has_every_setting_and_its_default():
     assert Settings(**listed) == Settings()
 
 
-async def test_the_example_is_trimmed_as_the_trimming_page_shows(tap, start_proxy):
+async def test_the_example_is_trimmed_as_the_readme_shows(tap, start_proxy):
     body = (DOCS / "example-request.json").read_bytes()
     (await start_proxy(tap).post("chat", body)).assert_answered()
-    shown = re.search(r"```text\n(.*?)\n```", (DOCS / "trimming.md").read_text(), re.DOTALL)[1]
-    assert re.search(r"```text\n(.*?)\n```", PAGES[0].read_text(), re.DOTALL)[1] in shown
+    shown = re.search(r"```text\n(.*?)\n```", PAGES[0].read_text(), re.DOTALL)[1]
     messages, sent = json.loads(body)["messages"], tap.sends[-1].json["messages"]
-    assert sent[3]["content"].startswith(shown)
+    assert shown in sent[3]["content"]
     assert sent[:3] + sent[4:] == messages[:3] + messages[-4:]

@@ -12,7 +12,7 @@ SMALLEST_WINDOWS = {
     "pi": 12288,
     "opencode": 32768,
     "codex": 16384,
-    "claude-code": 16384,
+    "claude-code": 20480,
     "qwen-code": 40960,
     "cline": 32768,
 }
