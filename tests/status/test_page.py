@@ -112,7 +112,7 @@ async def test_the_view_of_a_thousand_messages_with_markup(page, own_server, sta
     await expect(page.locator("#recent #s500")).to_contain_text(MARKUP)
     await expect(page.locator("#s500")).to_contain_text("does not fit whole")
     folded = page.locator("#journal tr:has(.instead)").first
-    await expect(folded).to_contain_text(re.compile(r"beside step \d+.*read src/file_", re.DOTALL))
+    await expect(folded).to_contain_text(re.compile(r"inside step \d+.*read src/file_", re.DOTALL))
     await page.locator("#left_out summary").click()
     await assert_sound(page)
 
@@ -239,4 +239,15 @@ async def test_a_request_that_fits_can_be_searched_too(server, start_proxy):
     proxy = start_proxy(server, inspect=True)
     await proxy.chat(opening() + step(1, "ok", tool="write", arguments={"text": 'a = "b"\nc = 1'}))
     view = await proxy.get((await views(proxy))[0], params={"q": 'a = "b" c = 1'})
-    assert (b"<b>Yes.</b>" in view.body, view.body.count(b"Sent whole")) == (True, 3)
+    assert (b"<b>Yes.</b>" in view.body, view.body.count(b"Sent whole")) == (True, 2)
+
+
+async def test_a_search_says_which_steps_kept_a_text_of_several_lines(page, tap, start_proxy):
+    proxy = start_proxy(tap, inspect=True)
+    await proxy.chat([*opening(), *(m for n in range(30) for m in step(n, code(12, n)))])
+    sent = "\n".join(message["content"] or "" for message in tap.sends[-1].json["messages"])
+    quoted = re.search(r"^ +(\w+ = check.*)\n +(\w+ = check.*)", sent, re.MULTILINE)
+    await page.goto(proxy.url + (await views(proxy))[0])
+    await page.get_by_role("searchbox").fill(" ".join(quoted.groups()))
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#found tr b").last).to_have_text("Kept")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from skein_proxy.http.record import Record
-from skein_proxy.status.cost import duration, read_again, seconds_lost
+from skein_proxy.status.cost import duration, seconds_lost
 from skein_proxy.status.history import Exchanged
 
 # A backend's own message may quote the prompt, so the page says what its status or our code means.
@@ -40,8 +40,7 @@ def changes(request: Exchanged) -> Iterator[str]:
     if record.is_untrimmable:
         yield f"This request to {record.path} is not trimmed, so the server may cut it unseen."
     elif request.is_cut:
-        cost = f", which cost {duration(seconds_lost(request))}" if read_again(request) else ""
-        yield f"New cut{cost}."
+        yield f"New cut, which cost {duration(seconds_lost(request))}."
     elif record.cut is not None:
         yield "Trimmed as before."
     elif record.sends and not (report and (report.repaired or report.unsupported or report.cap)):

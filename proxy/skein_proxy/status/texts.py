@@ -81,9 +81,13 @@ class Texts:
             beside = document.conversation.system, document.tools.text.decode()
             return has(beside) or has(piece.text for each in messages for piece in each.pieces)
 
+        def is_kept(turn: Turn) -> bool:
+            parts = self.fates.sent_for(turn)
+            return has([*parts, "\n".join(parts)])  # the text may span several excerpts
+
         was_sent = is_in(self.sent)
         steps = {
-            turn.number + 1: was_sent and has(self.fates.sent_for(turn))
+            turn.number + 1: was_sent and is_kept(turn)
             for turn in self.trim.turns
             if has(item.text for item in turn.items)
         }
