@@ -34,6 +34,7 @@ class Answer(http.server.BaseHTTPRequestHandler):
 answers = json.loads(sys.argv[1])
 for port in answers:
     server = http.server.ThreadingHTTPServer(("127.0.0.1", int(port)), Answer)
+    server.handle_error = lambda *_: None  # the command hangs up once it has found a server
     threading.Thread(target=server.serve_forever, daemon=True).start()
 subprocess.run(sys.argv[2:])
 """

@@ -90,17 +90,19 @@ class Fates:
 
     def _step(self, turn: Turn, declared: Set[str]) -> Step:
         tools = tuple(call.name if call.name in declared else "" for call in turn.calls)
-        tokens = sum((item.size for item in turn.items), turn.frames).tokens
+        tokens = turn.frames.tokens + sum(item.size.tokens for item in turn.items)
         traces = self._traces.get(turn.number, [])
+        if not traces and turn.number not in self._shown:  # as most of a long history is
+            part, fate = Part.LEFT_OUT, StepFate.LEFT_OUT
+            return Step(turn.number + 1, turn.voice, tools, part, fate, None, tokens, 0, None)
         sent, reason, host = sum(trace.tokens for trace, _ in traces), None, None
         if shown := self._shown.get(turn.number):
             part, (fate, reason) = self._part_of(shown), _fate_of(shown)
             sent += max(shown.size.tokens - sum(trace.tokens for trace in shown.traces), 0)
         else:
             hosts = {trace.held: holder.number + 1 for trace, holder in traces}
-            held = next((each for each in _BY_WHAT_IS_HELD if each in hosts), None)
-            part, fate = _BY_WHAT_IS_HELD[held] if held else (Part.LEFT_OUT, StepFate.LEFT_OUT)
-            host = hosts[held] if held else None
+            held = next(each for each in _BY_WHAT_IS_HELD if each in hosts)
+            (part, fate), host = _BY_WHAT_IS_HELD[held], hosts[held]
         return Step(turn.number + 1, turn.voice, tools, part, fate, reason, tokens, sent, host)
 
     def _part_of(self, shown: Shown) -> Part:
