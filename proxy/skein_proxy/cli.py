@@ -60,9 +60,8 @@ def _dispatch(arguments: argparse.Namespace) -> int:
         case _:
             settings = settings_from(arguments)
             process.prepare_to_serve()
-            sys.setswitchinterval(
-                0.001
-            )  # a large trim runs in a thread, and streams need their turn
+            # A large trim runs in a thread, and streams need their turn.
+            sys.setswitchinterval(0.001)
             gc.freeze()  # the modules are here to stay, so collections need not walk them
             with _listening(settings):
                 process.run(app.serve(settings, make_logger(settings)))

@@ -63,9 +63,8 @@ class Fitter:
             outcome = CannotFit(Obstacle.PINNED, Size(self._tokens)) if is_over else self.original
         failure = self._visit.model.failure
         if isinstance(outcome, CannotFit):
-            is_locked_out = (
-                failure and failure.status in KEY_REFUSED
-            )  # it gets that refusal instead
+            # A client whose key is refused gets that refusal instead.
+            is_locked_out = failure and failure.status in KEY_REFUSED
             if self._visit.overflow.in_doubt(not is_locked_out, False):
                 return outcome
             self.obstacle, outcome = outcome, self.original

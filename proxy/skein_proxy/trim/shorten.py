@@ -135,9 +135,8 @@ class _Sieve:
         if at in self.taken:
             return True
         start, end = self._spans[at]
-        gaps = 1 - self._neighbours(
-            at
-        )  # a line on its own makes a gap, and one between two closes it
+        # A line on its own makes a gap, and one between two closes it.
+        gaps = 1 - self._neighbours(at)
         tokens = self._left[0] - self._tokens_in(start, end) - gaps * self._gap.tokens
         if tokens < floor[0]:
             return False
