@@ -20,7 +20,8 @@ from tests.support.conversations import tool_loop, user
 
 STREAMS = 500
 RESTART_SECONDS = 25
-MOST_AT_REST, MOST_GROWTH = 150, 10  # MB after the first round, and added by the second
+# MB after the first round, of which the page's history is about 25, and added by the second.
+MOST_AT_REST, MOST_GROWTH = 200, 10
 HISTORIES = [[user("hi")], tool_loop(5), tool_loop(30), tool_loop(60)]  # the last two overflow
 
 

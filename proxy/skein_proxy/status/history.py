@@ -52,7 +52,7 @@ class History:
         self._numbers = itertools.count(1)
         self._requests: dict[str, Exchanged] = {}  # oldest first, as are the two below
         self._with_text: dict[Exchanged, int] = {}  # each with the bytes that its text takes
-        self._with_steps: deque[Exchanged] = deque()
+        self._with_steps: dict[Exchanged, int] = {}  # each with the number of its steps
         self._text_left = (TEXT_MIB if keeps_text else _QUIET_TEXT_MIB) << 20
         self._steps_left = _MOST_STEPS
         self.dialogues: dict[str, Dialogue] = {}  # the one with the newest request is last
@@ -96,6 +96,7 @@ class History:
         if len(self._requests) > MOST_REQUESTS:
             oldest = self._requests.pop(next(iter(self._requests)))
             self._text_left += self._with_text.pop(oldest, 0)
+            self._steps_left += self._with_steps.pop(oldest, 0)
             oldest.sight = None
             oldest.dialogue.requests.popleft()
             if not oldest.dialogue.requests:
@@ -103,8 +104,9 @@ class History:
         while self._text_left < 0:
             self._reduce(self._first_to_lose_its_text(self._with_text))
         while self._steps_left < 0:
-            oldest = self._with_steps.popleft()
-            self._steps_left, oldest.steps = self._steps_left + len(oldest.steps), ()
+            oldest = next(iter(self._with_steps))
+            self._steps_left += self._with_steps.pop(oldest)
+            oldest.steps = ()
 
     def _first_to_lose_its_text(self, kept: Iterable[Exchanged]) -> Exchanged:
         outdated = (each for each in kept if each is not each.dialogue.requests[-1])
@@ -116,4 +118,4 @@ class History:
         if sight and sight.sent.trim and len(sight.sent.trim.turns) <= _LONGEST:
             request.steps = Fates(sight.sent.trim).steps(sight.sent.declared_tools)
             self._steps_left -= len(request.steps)
-            self._with_steps.append(request)
+            self._with_steps[request] = len(request.steps)
