@@ -96,6 +96,9 @@ class Api:
 
         The default is a comment. Some clients ignore comments and give up, so APIs override it.
         """
+        return self.empty_comment()
+
+    def empty_comment(self) -> bytes:
         return self.framing.comment("skein-proxy", "waiting")
 
     def as_continuing(self, event: Json, reply_id: str) -> Json | None:

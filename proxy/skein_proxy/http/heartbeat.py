@@ -17,25 +17,21 @@ class Heartbeat:
     def __init__(self, beat: Callable[[], Awaitable[None]]) -> None:
         self._beat = beat
         self._last_output = 0.0
-        self._pending: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     def start(self, seconds: float) -> None:
-        """Set a timer for the first beat. Most streams end sooner, and so never need a task."""
-
-        def begin() -> None:
-            self._pending = asyncio.create_task(self._run(seconds))
-
-        self._pending = asyncio.get_running_loop().call_later(seconds, begin)
+        self._task = asyncio.create_task(self._run(seconds))
 
     def postpone(self) -> None:
         self._last_output = time.monotonic()
 
     def stop(self) -> None:
-        if self._pending:
-            self._pending.cancel()
-            self._pending = None
+        if self._task:
+            self._task.cancel()
+            self._task = None
 
     async def _run(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
         while True:
             if time.monotonic() - self._last_output >= seconds:
                 await self._beat()

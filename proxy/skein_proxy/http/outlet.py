@@ -114,6 +114,6 @@ class Outlet:
         if stage is StreamState.NEW:
             if self._may_be_stored and self._visit.backend.stores_replies:
                 # An event would have to name the reply, and only the server can.
-                return self._api.framing.comment("skein-proxy", "waiting")
+                return self._api.empty_comment()
             self._stage, self._reply_id = StreamState.WAITING, secrets.token_hex(16)
         return self._api.empty_event(stage, self._visit.model.name, self._reply_id)
