@@ -12,6 +12,7 @@ from skein_proxy.trim.markers import STUB_CALLED
 from tests.agents import install, model, task
 from tests.agents.backend import ScriptedBackend
 from tests.agents.desk import TURN_RULES, desk_for
+from tests.agents.trials import give_task
 from tests.support.tools import server_lists
 
 PACKAGE = "@modelcontextprotocol/server-filesystem@2026.8.31"
@@ -83,11 +84,7 @@ async def whole_task(agent, window, way="run"):
         add_servers(desk)
         backend = await desk.start_backend(Inquisitive)
         command = await desk.set_up(way, backend)
-        if desk.driver.needs_terminal:
-            codes = [await desk.converse(command, task.turns(), backend)]
-        else:
-            starts = desk.driver.invocations(task.TURN_ENDS)
-            codes = [await desk.start([*command, *words], typed) for words, typed in starts]
+        codes = await give_task(desk, command, backend)
         reads = [step for step in backend.steps if isinstance(step, model.Read)]
         return {
             "finished": not task.wrong_files(desk.driver.work),

@@ -19,6 +19,14 @@ from tests.support.namespace import LOOPBACK_ONLY
 from tests.support.servers import COMMAND, ROOT
 
 
+async def give_task(desk, command, backend):
+    """Type all of the task's turns, and return the agent's exit codes."""
+    if desk.driver.needs_terminal:
+        return [await desk.converse(command, task.turns(), backend)]
+    starts = desk.driver.invocations(task.TURN_ENDS)
+    return [await desk.start([*command, *words], typed) for words, typed in starts]
+
+
 async def whole_task(agent, window, way, lines=task.LINES):
     """The template is as strict as the agent allows, unless the agent may have to summarise."""
     waived = () if DRIVERS[agent].alternates else TURN_RULES
@@ -27,11 +35,7 @@ async def whole_task(agent, window, way, lines=task.LINES):
     async with desk_for(agent, window, lines, waived) as desk:
         backend = await desk.start_backend()
         command = await desk.set_up(way, backend)
-        if desk.driver.needs_terminal:
-            codes = [await desk.converse(command, task.turns(), backend)]
-        else:
-            starts = desk.driver.invocations(task.TURN_ENDS)
-            codes = [await desk.start([*command, *words], typed) for words, typed in starts]
+        codes = await give_task(desk, command, backend)
         reads = [step for step in backend.steps if isinstance(step, model.Read)]
         edits = [step for step in backend.steps if isinstance(step, model.Edit)]
         wrong = task.wrong_files(desk.driver.work, lines)
