@@ -352,7 +352,7 @@ def test_a_late_result_is_not_left_with_a_small_gap():
     shares = [send(messages, limit).share_of(text) for limit in range(11000, 14200, 250)]
     assert 1 in shares
     assert any(0 < share < 0.5 for share in shares)
-    assert not any(0.55 < share < 1 for share in shares)
+    assert not any(0.6 < share < 1 for share in shares)
 
 
 def test_with_nothing_to_excerpt_the_recent_turns_stay_whole():

@@ -74,6 +74,12 @@ def line_with(sent, text):
         (f"{LOG}\n\nCommand exited with code 2", "code 2"),
         (f'{{"output": {json.dumps(LOG)}, "metadata": {{"exit_code": 137}}}}', "137"),
         ("<returncode>1</returncode>\n<output>\n</output>", "exit code 1"),
+        (f"src/a.ts(3,1): error TS2322: wrong type\n{LOG}\n12 passed", "TS2322"),
+        (f"panic: test timed out after 30s\n{LOG}\nok  pager/b 0.1s", "panic"),
+        (f"ruff-format.........Failed\n{LOG}\nmypy.........Passed", "ruff-format"),
+        (f"HTTP/1.1 500 Internal Server Error\n{LOG}", "500"),
+        (f"{LOG}\n12 passed\nCommand aborted", "aborted"),
+        (f"{LOG}\nFound 404 errors in 9 files.\n{LOG}", "404 errors"),
     ],
     ids=lambda value: value if len(value) < 20 else "",
 )
@@ -102,12 +108,33 @@ def test_any_sign_of_failure_beats_any_sign_of_success(api, result, telling):
         ("cat auth.py", "# Raised when the user denied consent.\nclass Denied: ...", "Denied"),
         ("grep -c TODO a.py", "17", "17"),
         ("cat test.py", f"assert log == '1 failed'\n{code(30)}", "cat test.py"),
+        ("ruff check --fix", "Found 3 errors (3 fixed, 0 remaining).", "3 fixed"),
+        ("git add -A && git diff --cached", "+try:\n+except KeyError:\n+    pass", "KeyError"),
+        ("git checkout HEAD~1", "HEAD is now at 4f2a9c1 Fix 3 failing tests", "4f2a9c1"),
+        ("rspec", f"  returns a 404 error\n{LOG}\n12 examples, 0 failures", "0 failures"),
+        ("grep -rn 'not found' src", "src/a.py:3: raise Missing('not found')", "src/a.py:3"),
+        ("pytest", f"INFO user denied access\n{LOG}\n12 passed", "12 passed"),
+        ("mvn test", f"ERROR job 7 status=FAILED\n{LOG}\nBUILD SUCCESS", "SUCCESS"),
     ],
 )
 def test_what_went_well_is_not_called_a_failure(api, command, result, shown):
     said = later(api, *bash(1, command, result), limit=2 * CEILING).said_by("tool")
     assert shown in said
-    assert "FAILED" not in said
+    assert ": FAILED" not in said
+
+
+@pytest.mark.parametrize(("command", "failed"), [("./run", False), ("./run 2>&1 | tail", True)])
+def test_the_exit_code_of_a_pipeline_does_not_vouch_for_its_start(api, command, failed):
+    result = f"Process exited with code 0\n{LOG}\nTraceback (most recent call last):\nKeyError: 3"
+    assert ("FAILED" in line_with(later(api, *bash(1, command, result)), "bash ./run")) == failed
+
+
+def test_a_pass_in_another_folder_does_not_read_as_the_fix(api):
+    runs = bash(1, "cd api && pytest", "Exit code 1\n1 failed")
+    runs += step(2, "3 passed", tool="bash", arguments={"cmd": "pytest", "workdir": "/app/web"})
+    said = later(api, *runs).said_by("tool")
+    assert "bash pytest (in api): FAILED" in said
+    assert "bash pytest (in web): 3 passed" in said
 
 
 def test_an_old_pass_is_never_the_last_word_on_a_command_that_failed_since(api):
@@ -129,6 +156,12 @@ def test_an_old_pass_is_never_the_last_word_on_a_command_that_failed_since(api):
         ("String to replace not found in file.", False),
         ("File has been modified since read. Read it again.", False),
         ('{"success": false}', False),
+        ("Replaced 0 occurrences in src/errors.py", False),
+        ("Edited src/errors.py: 0 replacements", False),
+        ("Nothing was replaced in src/errors.py", False),
+        ("This file has errors, please fix\nERROR [1:1] x is not used", True),
+        ("[edit for 'src/errors.py'] Result:\nThe content was successfully saved.", True),
+        ("[edit for 'src/errors.py'] Result:\nThe tool execution failed.", False),
     ],
 )
 def test_only_an_edit_that_was_made_changes_a_file(api, result, is_made):
@@ -230,12 +263,62 @@ def test_a_read_that_stays_is_shown_with_the_edit_that_changed_it(api):
     assert "config.toml: ok\n  + timeout = 90" in text
 
 
-def test_a_command_that_the_user_refused_changes_no_file(api):
-    messages = [user("Check config.toml."), *step(1, CONFIG, arguments={"path": "config.toml"})]
-    messages += step(2, "The user refused this.", tool="bash", arguments=EDITS["sed"][1])
-    assert (
-        send(messages + ordinary(range(3, 43)), CEILING, api=api).messages[2]["content"] == CONFIG
-    )
+def after_reading_config(api, *messages):
+    history = [user("Check config.toml."), *step(1, CONFIG, arguments={"path": "config.toml"})]
+    return send([*history, *messages, *ordinary(range(3, 43))], CEILING, api=api)
+
+
+SED = EDITS["sed"][1]["command"]
+PATCH = f"apply_patch <<'EOF'\n{EDITS['patch'][1]['input']}\nEOF"
+
+
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        (SED, "The user refused this."),
+        (SED, "aborted by user after 2.1s"),
+        (SED, "sed: couldn't open temporary file ./sedAb: Read-only file system"),
+        (PATCH, "apply_patch verification failed: Failed to find expected lines"),
+    ],
+)
+def test_a_command_that_could_not_write_changes_no_file(api, command, result):
+    sent = after_reading_config(api, *bash(2, command, result))
+    assert sent.messages[2]["content"] == CONFIG
+    assert "+ timeout = 90" not in sent.text
+    assert markers.FILES_CHANGED not in sent.text
+
+
+@pytest.mark.parametrize(
+    ("command", "is_listed"), [(f"{SED} && pytest", True), (f"pytest && {SED}", False)]
+)
+def test_a_write_before_failing_tests_was_made(api, command, is_listed):
+    text = later(api, *bash(2, command, "Exit code 1\n1 failed")).text
+    assert (f"{markers.FILES_CHANGED} config.toml]" in text) == is_listed
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["cp prod.toml config.toml", r"sed -i -E 's/(timeout) = [0-9]+/\1 = 90/' config.toml"],
+)
+def test_a_value_that_a_command_replaced_with_unknown_text_is_left_out(api, command):
+    text = after_reading_config(api, *bash(2, command, "")).text
+    assert "timeout = 30" not in text
+    assert "+ \\1" not in text
+
+
+@pytest.mark.parametrize(
+    "undoing",
+    [
+        step(2, "ok", tool="edit", arguments=EDITS["edit"][1])
+        + bash(50, "git checkout -- config.toml", ""),
+        step(2, "Saved. The user modified it first.", tool="edit", arguments=EDITS["edit"][1]),
+    ],
+    ids=["reverted", "altered by the user"],
+)
+def test_an_edit_is_not_quoted_if_the_file_does_not_have_it(api, undoing):
+    text = after_reading_config(api, *undoing).text
+    assert "config.toml" in text
+    assert "timeout = 90" not in text
 
 
 def test_an_excerpt_says_if_its_file_has_changed_since(api):
@@ -305,6 +388,9 @@ def test_a_refusal_and_its_reason_stay(api):
         "[Operation Cancelled] User did not allow tool call.",
         "Permission to use Bash has been denied.",
         "Tool call was not approved.",
+        "Blocked by user.",
+        "[Request interrupted by user for tool use]",
+        '{"status": "denied"}',
     ],
 )
 def test_other_agents_refusals_stay_too(api, refusal):
@@ -326,6 +412,16 @@ def test_requests_that_arrive_as_results_stay_in_the_tool_role(api):
     sent = later(api, *messages)
     assert sent.said_by("tool").index(requests[0]) < sent.said_by("tool").index(requests[1])
     assert not any(text in sent.said_by("user") for text in requests)
+
+
+def test_a_steer_that_differs_only_in_a_number_is_not_a_repeat(api):
+    steers = [
+        step(n, f"{code(9, n)}\n<{tag}>{text.format(n)}</{tag}>")
+        for tag, text in (("user_message", "Use port 808{}."), ("steering", "Wait {} s."))
+        for n in ((1, 2) if tag == "steering" else (3, 4))
+    ]
+    said = later(api, *(message for each in steers for message in each)).said_by("tool")
+    assert re.findall(r"port 808\d|Wait \d", said) == ["port 8083", "port 8084", "Wait 2"]
 
 
 def test_a_tagged_steer_at_the_end_of_a_read_stays_once(api):

@@ -57,7 +57,6 @@ _OF_THE_WORKING_SET = (Reason.LONG_TEXT, Reason.IN_HAND, Reason.STEERING)
 _OF_RECENT_STEPS = (Reason.RECENT, Reason.NEWEST)
 _BY_WHAT_IS_HELD = {  # the first that a step has decides
     Held.EXCERPT: (Part.WORKING_SET, StepFate.EXCERPTS),
-    Held.PASSAGE: (Part.WORKING_SET, StepFate.EXCERPTS),
     Held.ENTRY: (Part.JOURNAL, StepFate.JOURNAL),
     Held.NAME: (Part.JOURNAL, StepFate.NAMED),
 }
@@ -85,7 +84,7 @@ class Fates:
         """The texts that stand for a step in the prompt."""
         shown = self._shown.get(turn.number)
         own = [(shown.edits.get(item.place) or item).text for item in turn.items] if shown else []
-        traced = (part.text for trace, _ in self._traces[turn.number] for part in trace.parts)
+        traced = (text for trace, _ in self._traces[turn.number] for text in trace.texts)
         return list(filter(None, [*own, *traced]))
 
     def _step(self, turn: Turn, declared: Set[str]) -> Step:

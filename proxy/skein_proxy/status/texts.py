@@ -108,7 +108,7 @@ def _whole(conversation: Conversation, costs: Costs) -> Trim:
 
 def _subject(call: Call) -> str:
     action = call.action
-    if action.files and not action.is_shell:
+    if action.files and not action.shell:
         return ", ".join(action.files)
     return action.label.removeprefix(call.name).strip()
 

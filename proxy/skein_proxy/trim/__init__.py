@@ -5,8 +5,8 @@ verbatim old lines, then the recent steps. Start at the table in `cut`.
 
     the model    conversation, which every API is read into; size; steps, its turns and calls;
                  splitting, how messages become those
-    the facts    facts, the indexes over the history; actions, changes and outcomes, what each
-                 call did to which file and how it ended
+    the facts    facts, the indexes over the history; actions, shell, changes and outcomes, what
+                 each call did to which file and how it ended
     the policy   policy, every share and weight
     the passes   passes, which propose what to keep; draft, what they see. They choose from
                  journal (its entries), blocks, rank and topic (the working set), recall, and
@@ -20,5 +20,6 @@ verbatim old lines, then the recent steps. Start at the table in `cut`.
 
 The **room** is the limit less the system prompt and tools. The **frame** is the task, the latest
 request and the newest step. A step that leaves the prompt is **folded**, and the kept call whose
-result holds a stretch of the journal is its **carrier**.
+result holds a stretch of the journal is its **carrier**. The **seam** is the first turn after the
+working set: the one that was newest at the last cut.
 """

@@ -1,15 +1,16 @@
 """What a tool call does, as far as its name and arguments tell: which files it reads or changes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from enum import Enum, auto
 from typing import Any
 
 from msgspec import Struct
 
-from skein_proxy.trim.changes import Change, changes_by_command, changes_in_patch
-from skein_proxy.trim.names import paths_in, short_paths
+from skein_proxy.trim.changes import Change, changes_in_patch
+from skein_proxy.trim.names import base_name, paths_in, short_paths
 from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.shell import Shell, read_command
 from skein_proxy.trim.text import clipped
 
 Arguments = Sequence[tuple[str, Any]]  # each plain value, with the key that it stands under
@@ -29,7 +30,7 @@ class Action(Struct, frozen=True, gc=False):
     label: str  # the tool and its main arguments, on one line
     files: Sequence[str]  # the paths that it is about
     changes: Sequence[Change]
-    is_shell: bool
+    shell: Shell | None  # if it is a shell command
 
 
 # Words in a tool's name. The first row that has one decides.
@@ -50,6 +51,7 @@ _NAMES = {
     },
     Act.READ: {"read", "view", "grep", "glob", "search", "find", "ls", "list", "fetch", "cat"},
 }
+_SENDS = ("POST", "PUT", "PATCH", "DELETE")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
 # Keys of arguments.
 _PATH = re.compile(r"(?:\w*path|file|filename|target_file)s?", re.IGNORECASE)
@@ -57,15 +59,10 @@ _COMMAND = re.compile(r"commands?|cmd|script", re.IGNORECASE)
 _OLD = re.compile(r"old|search|find", re.IGNORECASE)
 _NEW = re.compile(r"new|replace|insert|code_edit", re.IGNORECASE)
 _WHOLE = re.compile(r"contents?|(?:file_)?text", re.IGNORECASE)
+_FOLDER = re.compile(r"workdir|cwd|directory")
 _ASIDE = re.compile(r"workdir|cwd|timeout.*|yield.*|max_.*|output_mode|activeForm")
 
-_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ *(?:&&|;) *")
-_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|\d?>&\d|2> ?/dev/null")
-_NEXT_COMMAND = re.compile(r"&&|\|\|?|[;\n]")
-_VIEWER = re.compile(
-    r"\s*(?:(?:cat|sed|head|tail|nl|rg|grep|ls|find|wc|cd|pwd|echo|sort|tree"
-    r"|git (?:--no-pager )?(?:diff|show|log|grep|blame|status))\b[^>]*)?"
-)
+_DRY_RUN = re.compile(r".* --(?:check|dry-run)\b")
 _LAST_TAG = re.compile(r"</([\w-]+)>$")
 _ELEMENT = re.compile(r"<(?:parameter=)?([\w-]+)>(.*?)(?:</(?:\1|parameter)>|\Z)", re.DOTALL)
 _NAMED = re.compile(r'<function=([\w-]+)>|"name": ?"([\w-]+)"')
@@ -97,23 +94,30 @@ def action_of(name: str, arguments: Arguments) -> Action:
     words = {word.lower() for word in _NAME_PART.findall(name)}
     act = next((act for act, names in _NAMES.items() if names & words), Act.OTHER)
     paths = [text for text in _under(_PATH, texts) if text and "\n" not in text]
-    command = "" if paths else _CHANGE_OF_FOLDER.sub("", " ".join(_under(_COMMAND, texts)))
-    changes = list(_changes(act, paths, command, texts))
-    if command:
-        steps = _NEXT_COMMAND.split(_QUOTED.sub("", command[: POLICY.long]))
-        only_looks = not changes and all(map(_VIEWER.fullmatch, steps))
-        act, shown = Act.READ if only_looks else Act.COMMAND, [command]
+    command = "" if paths else " ".join(_under(_COMMAND, texts))
+    shell = read_command(command) if command else None
+    changes, place = list(_changes(act, words, paths, shell, texts)), ""
+    if shell:
+        act, shown = Act.READ if shell.only_looks else Act.COMMAND, [shell.command]
+        # The same command in two folders must not read as one that was run again.
+        folder = base_name("/".join([*_under(_FOLDER, texts), shell.folder]).rstrip("/"))
+        place = f" (in {clipped(folder, POLICY.telling)})" if folder and act is Act.COMMAND else ""
     elif changes:
         act, shown = Act.EDIT, list(dict.fromkeys(change.path for change in changes))
     else:
         act = Act.OTHER if act is Act.EDIT and "update" in words else act  # of a task, say
         act = Act.READ if ("command", "view") in texts else act
+        act = Act.OTHER if dict(texts).get("method", "").upper() in _SENDS else act
         act = Act.DELEGATE if words & {"task", "agent"} and "prompt" in dict(texts) else act
         given = [pair for pair in arguments if pair[1] and not _ASIDE.fullmatch(pair[0])]
         shown = [value if isinstance(value, str) else f"{key}={value}" for key, value in given]
-    files = [change.path for change in changes] or paths or paths_in(command[: POLICY.long])
+    files = (
+        [change.path for change in changes]
+        or paths
+        or paths_in(shown[0][: POLICY.long] if shell else "")
+    )
     label = clipped(short_paths(" ".join([name, *shown])[: POLICY.long]))
-    return Action(act, label, list(dict.fromkeys(files)), changes, bool(command))
+    return Action(act, label + place, list(dict.fromkeys(files)), changes, shell)
 
 
 def is_replaced_text(key: str) -> bool:
@@ -121,17 +125,22 @@ def is_replaced_text(key: str) -> bool:
     return bool(_OLD.match(key))
 
 
-def _changes(act: Act, paths: Sequence[str], command: str, texts: Arguments) -> Iterator[Change]:
+def _changes(
+    act: Act, words: Set[str], paths: Sequence[str], shell: Shell | None, texts: Arguments
+) -> Iterator[Change]:
+    """`words` are those of the tool's name."""
+    if act in (Act.READ, Act.ASK) or ("command", "view") in texts:
+        return
     old, new = ("\n".join(text for key, text in texts if keys.match(key)) for keys in (_OLD, _NEW))
     whole = _under(_WHOLE, texts)
     if paths and ((old and new) or (act is Act.EDIT and (old or new))):
         yield Change(paths[0], old, new or "".join(whole))
-    elif paths and whole and act in (Act.EDIT, Act.OTHER):
+    elif paths and whole and (act is Act.EDIT or "file" in words or len(words) == 1):
         yield Change(paths[0], None, whole[0])
-    elif act not in (Act.READ, Act.ASK) and ("command", "view") not in texts:
+    elif not (shell and (shell.only_looks or _DRY_RUN.match(shell.command))):
         path = paths[0] if paths else ""
         patched = [each for _, text in texts for each in changes_in_patch(text, path)]
-        yield from patched or changes_by_command(command)
+        yield from patched or (shell.changes if shell else ())
         if act is Act.EDIT and paths and not patched:
             yield Change(path, "", "")
 

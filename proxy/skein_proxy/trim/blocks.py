@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from skein_proxy.trim.actions import is_replaced_text
 from skein_proxy.trim.conversation import Kind
-from skein_proxy.trim.names import files_in, names_in
+from skein_proxy.trim.names import files_in, names_in, short_paths
 from skein_proxy.trim.outcomes import is_envelope
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.steps import Call, Item, Turn, Voice
@@ -52,9 +52,12 @@ def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
         arguments += [text for _, text in texts] + about
         for key, text in texts:
             written.update(names_in(text[: POLICY.most_read]))
-            is_shown = (len(text) <= POLICY.passage and "\n" not in text) or is_replaced_text(key)
-            # What an edit that failed would have written is in no file.
-            if call.given and not is_shown and not (call.action.changes and call.outcome.failed):
+            # The call's line in the journal shows its main arguments.
+            is_shown = short_paths(text[: POLICY.long]) in call.action.label or is_replaced_text(
+                key
+            )
+            # What an edit would have written, had it been made, is in no file.
+            if call.given and not is_shown and (call.is_as_written or not call.action.changes):
                 own = list(_blocks(call, call.given, text, about))
                 written.update(line for block in own for line in block.lines)
                 blocks += own
@@ -86,7 +89,7 @@ def _blocks(call: Call, item: Item, text: str, files: Sequence[str]) -> Iterator
                 position,
                 numbered[1] if numbered else "",
                 part,
-                item.tokens_in(part) + 1,  # and one for its indent
+                item.tokens_in(part),
                 tuple(names_in(part)),
                 tuple(_BARE_LINE.findall(part)),
                 section,

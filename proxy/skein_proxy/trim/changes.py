@@ -5,23 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from skein_proxy.trim.names import paths_in
-
 _PATCH_FILE = re.compile(
     r"^(?:\*\*\* (Add|Update|Delete) File: |--- .*\n\+\+\+ (?:b/)?)(.+)\n?", re.MULTILINE
 )
 _SEARCH_AND_REPLACE = re.compile(
     r"SEARCH\n(.*?)(?:\n=+\n|\Z)(.*?)(?:^[>+]+ REPLACE|\Z)", re.DOTALL | re.MULTILINE
 )
-_HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.*)\n((?s:.*?))(?:\n\1\b|\Z)")
-_REDIRECT = re.compile(r"(?:(?<![\d=>-])(>>?)|\btee( -a)?) *['\"]?([\w./~@-]+\.\w+)")
-_IN_PLACE = re.compile(
-    r"\b(?:sed|perl) (?:-\w+ )*(?:-\w?i|--in-place)\b(?:'[^']*'|\"[^\"]*\"|[^;&|\n])*"
-)
-_SUBSTITUTION = re.compile(r"(?<![A-Za-z])s([/|#])\^?(.+?)\$?\1(.*?)\1")
-_WILDCARD = re.compile(r"(?<!\\)(?:\.[*+]|\[)")
-_QUOTED = re.compile(r"'[^']* [^']*'|\"[^\"]* [^\"]*\"")
-_SCRIPT_WRITES = re.compile(r"write_text\(|writeFile|open\([^)]*['\"]w['\"]")
+_MOVED = re.compile(r"\*\*\* Move to: (.+)")
 _LINE_NUMBER = re.compile(r"\s*\d+(?:[\t\u2192]|:| \|)")
 _WORD = re.compile(r"\w")
 
@@ -32,6 +22,7 @@ class Change(Struct, frozen=True, gc=False):
     path: str
     old: str | None
     new: str
+    is_revert: bool = False  # it takes back what was written to the file before
 
     def added(self) -> list[str]:
         old = set((self.old or "").splitlines())
@@ -39,7 +30,7 @@ class Change(Struct, frozen=True, gc=False):
 
 
 def changes_in_patch(text: str, path: str) -> Iterator[Change]:
-    """In a unified diff, in Codex's patch format, or in SEARCH and REPLACE blocks for `path`."""
+    """Read a unified diff, a patch in Codex's format, or SEARCH and REPLACE blocks for `path`."""
     if "\n" not in text:
         return
     yield from (Change(path, old, new) for old, new in _SEARCH_AND_REPLACE.findall(text) if path)
@@ -50,26 +41,8 @@ def changes_in_patch(text: str, path: str) -> Iterator[Change]:
             for sign in "-+"
         )
         yield Change(file.strip(), None if verb in ("Add", "Delete") else old, new)
-
-
-def changes_by_command(command: str) -> Iterator[Change]:
-    """By an editor in place, a redirection, or a script that writes and names only one file."""
-    document = _HERE_DOCUMENT.search(command)
-    shell = _HERE_DOCUMENT.sub(r"\2", command)
-    for edit in _IN_PLACE.findall(shell):
-        found = _SUBSTITUTION.search(edit)
-        old, new = (
-            (_WILDCARD.split(found[2])[0].replace("\\", ""), found.groups()[-1])
-            if found
-            else ("", "")
-        )
-        for path in paths_in(_QUOTED.sub("", _SUBSTITUTION.sub("", edit))):
-            yield Change(path, old, new)
-    for arrow, appends, path in _REDIRECT.findall(_QUOTED.sub("", shell)):
-        body = document.groups()[-1] if document else ""
-        yield Change(path, "" if appends or arrow == ">>" else None, body)
-    if _SCRIPT_WRITES.search(command) and len(named := set(paths_in(command))) == 1:
-        yield Change(named.pop(), "", "")
+        if moved := _MOVED.match(hunks):
+            yield Change(moved[1].strip(), "", "")
 
 
 def replaced_lines(lines: Sequence[str], changes: Iterable[Change]) -> set[int]:

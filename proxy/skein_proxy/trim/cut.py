@@ -5,9 +5,8 @@ each proposal that fits the row's budget. Then `render` turns what is kept into 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import takewhile
 
 from msgspec import Struct
 
@@ -24,49 +23,61 @@ class Row(Struct, frozen=True):
 
     propose: Callable[[Draft], passes.Proposals]
     reason: Reason  # for the report
-    most: float = 1  # what the pass may take, in this row and any earlier one
-    until: float = 1  # how full it may make the prompt (or DEPTH),
-    least: float = 0  # unless that would give it less than this
+    max_share: float = 1  # what the pass may take, in this row and any earlier one
+    fill_to: float | None = 1  # how full it may make the prompt,
+    min_share: float = 0  # unless that would give it less than this
     misses: int = POLICY.few  # the pass ends after this many proposals in a row that do not fit
-    # Another pass whose spending counts against `most`.
-    beside: Callable[[Draft], passes.Proposals] | None = None
+    # Another pass whose spending counts against `max_share`.
+    shares_with: Callable[[Draft], passes.Proposals] | None = None
 
 
 ROOMY = 1 - POLICY.freed  # as full as a prompt may be and still have room for the next turns
-DEPTH = 0  # stands for a level that is worked out for each cut; see `_Driver._depth`
+DEPTH = None  # stands for a level that is worked out for each cut; see `_Driver._depth`
 
-RECALL = Row(passes.recalled, Reason.RECALL, most=POLICY.recall, until=1 - POLICY.slack)
+RECALL = Row(passes.recalled, Reason.RECALL, max_share=POLICY.recall, fill_to=1 - POLICY.slack)
 TABLE = (
     # The frame: the task, the latest request and the newest step. It is shortened to fit beside
     # the user's newest words.
     Row(passes.frame_at_its_least, Reason.NEWEST),
-    Row(passes.words, Reason.WORDS, most=POLICY.words_held, misses=1),
+    Row(passes.words, Reason.WORDS, max_share=POLICY.words_held, misses=1),
     Row(passes.frame, Reason.NEWEST, misses=POLICY.furthest),
     # What the work cannot go on without.
-    Row(passes.relayed_words, Reason.JOURNAL, most=POLICY.relayed),
-    Row(passes.changed_files, Reason.JOURNAL, most=POLICY.files, misses=1),
+    Row(passes.relayed_words, Reason.JOURNAL, max_share=POLICY.relayed),
+    Row(passes.changed_files, Reason.JOURNAL, max_share=POLICY.files, misses=1),
     Row(passes.long_texts, Reason.LONG_TEXT),
-    Row(passes.words, Reason.WORDS, most=POLICY.words, until=ROOMY, misses=1),
-    Row(passes.words_in_view, Reason.WORDS, until=1 - POLICY.slack, misses=1),
-    Row(passes.attached_images, Reason.WORDS, most=POLICY.words, until=ROOMY, least=POLICY.small),
-    Row(passes.file_in_hand, Reason.IN_HAND, most=POLICY.steering, until=ROOMY),
+    Row(passes.words, Reason.WORDS, max_share=POLICY.words, fill_to=ROOMY, misses=1),
+    Row(passes.words_in_view, Reason.WORDS, fill_to=1 - POLICY.slack, misses=1),
+    Row(
+        passes.attached_images,
+        Reason.WORDS,
+        max_share=POLICY.words,
+        fill_to=ROOMY,
+        min_share=POLICY.small,
+    ),
+    Row(passes.file_in_hand, Reason.IN_HAND, max_share=POLICY.steering, fill_to=ROOMY),
     # What steers the work, and its story.
-    Row(passes.steering, Reason.STEERING, most=POLICY.steering, until=POLICY.spare),
-    Row(passes.later_changes, Reason.JOURNAL, most=POLICY.files, until=ROOMY, least=POLICY.slack),
+    Row(passes.steering, Reason.STEERING, max_share=POLICY.steering, fill_to=POLICY.spare),
+    Row(
+        passes.later_changes,
+        Reason.JOURNAL,
+        max_share=POLICY.files,
+        fill_to=ROOMY,
+        min_share=POLICY.slack,
+    ),
     Row(
         passes.journal,
         Reason.JOURNAL,
-        most=POLICY.journal,
-        until=POLICY.spare,
-        least=POLICY.journal_held,
-        beside=passes.words,
+        max_share=POLICY.journal,
+        fill_to=POLICY.spare,
+        min_share=POLICY.journal_held,
+        shares_with=passes.words,
     ),
-    Row(passes.pushed_out, Reason.RECENT, until=POLICY.spare),
+    Row(passes.pushed_out, Reason.RECENT, fill_to=POLICY.spare),
     RECALL,
     # The working set, and whole turns where there is little to put in it.
-    Row(passes.excerpts, Reason.RECORD, until=DEPTH),
-    Row(passes.rest_of_late_results, Reason.RECORD, most=POLICY.files, until=POLICY.spare),
-    Row(passes.recent_turns, Reason.RECENT, until=DEPTH, misses=1),
+    Row(passes.excerpts, Reason.RECORD, fill_to=DEPTH),
+    Row(passes.rest_of_late_results, Reason.RECORD, max_share=POLICY.files, fill_to=POLICY.spare),
+    Row(passes.recent_turns, Reason.RECENT, fill_to=POLICY.least_fill, misses=1),
 )
 
 
@@ -76,20 +87,12 @@ class Layout(Struct):
     kept: Kept = {}
     shown: dict[int, Shown] = {}  # by their turns' numbers, in order
     size: Size = Size()
-    seam: int | None = None  # the first turn of the last cut's newest step
+    seam: int | None = None  # None before the first cut
 
     @classmethod
     def of(cls, draft: Draft, seam: int) -> "Layout":
         shown = render(draft, seam)
         return cls(draft.kept, shown, sum((each.size for each in shown.values()), Size()), seam)
-
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line of its text, with its turn's number."""
-        for number, shown in self.shown.items():
-            texts = ((shown.edits.get(item.place) or item).text for item in shown.turn.items)
-            yield from (
-                (number, line) for text in texts for line in text.split("\n", POLICY.furthest)
-            )
 
 
 def cut(draft: Draft, before: Layout, squeeze: Size | None = None) -> tuple[Draft, Layout]:
@@ -101,7 +104,6 @@ def cut(draft: Draft, before: Layout, squeeze: Size | None = None) -> tuple[Draf
     for attempt in range(1, POLICY.few):
         driver = _Driver(
             replace(draft, previous=before.kept, is_squeeze=bool(squeeze), kept={}),
-            before,
             limit,
             squeeze,
         )
@@ -122,18 +124,17 @@ def cut(draft: Draft, before: Layout, squeeze: Size | None = None) -> tuple[Draf
 
 def with_recall(draft: Draft, before: Layout) -> Layout:
     """The prompt with what its newest request brings back. It may be too large."""
-    driver = _Driver(replace(draft, kept=dict(before.kept)), before, draft.facts.room, None)
+    driver = _Driver(replace(draft, kept=dict(before.kept)), draft.facts.room, None)
     driver.run(RECALL)
     has_more = len(driver.draft.kept) > len(before.kept)
     return Layout.of(driver.draft, before.seam or 0) if has_more else before
 
 
 class _Driver:
-    def __init__(self, draft: Draft, before: Layout, limit: Size, squeeze: Size | None) -> None:
-        self.draft, self._before, self._limit, self._squeeze = draft, before, limit, squeeze
+    def __init__(self, draft: Draft, limit: Size, squeeze: Size | None) -> None:
+        self.draft, self._limit, self._squeeze = draft, limit, squeeze
         self._size = Size()  # of the prompt so far
         self.spent: dict[object, Size] = defaultdict(Size)  # by each pass
-        self._level: Size | None = None
 
     def run(self, row: Row) -> None:
         draft, misses = self.draft, 0
@@ -152,38 +153,32 @@ class _Driver:
                 self.spent[row.propose] += cost
 
     def _allows(self, row: Row, cost: Size) -> bool:
-        """The depth is only an aim. A nearly empty prompt may pass it by half of a proposal."""
+        """Return True if a cost fits. In a nearly empty prompt, half of it is enough."""
         is_low = (self._size * 2 + cost).within(self._limit)
-        has_slack = row.until == DEPTH and is_low and not self._squeeze
+        has_slack = row.fill_to in (DEPTH, POLICY.least_fill) and is_low and not self._squeeze
         return (cost * (1 / 2) if has_slack else cost).within(self.draft.left.at_least(Size()))
 
     def _budget(self, row: Row) -> Size:
         room = self.draft.facts.room
-        until = self._depth() if row.until == DEPTH else self._limit * row.until
+        until = self._depth() if row.fill_to is None else self._limit * row.fill_to
         least = (
-            (room * row.least)
+            (room * row.min_share)
             .at_most(self._limit * (1 - POLICY.slack) - self._size)
             .at_least(Size())
         )
-        if self._squeeze and row.until <= POLICY.spare:
+        if self._squeeze and (row.fill_to or 0) <= POLICY.spare:
             until, least = until.at_most(self._squeeze - room * POLICY.slack), Size()
-        most = room * row.most - self.spent[row.propose] - self.spent[row.beside]
+        most = room * row.max_share - self.spent[row.propose] - self.spent[row.shares_with]
         return (until - self._size).at_most(most).at_least(least)
 
     def _depth(self) -> Size:
         """How full the working set may make the prompt.
 
-        The server reads again all that follows the first change. So the more of the cache a cut
-        leaves, the sooner the next cut may come for the same cost.
+        The server reads the working set again at each cut, and the old long texts with it. So the
+        larger those are, the more room a cut leaves free, to put off the next one.
         """
-        if self._level is None:
-            prompt = Layout.of(self.draft, self.draft.facts.newest[0].number)
-            limit, self._size, lines = self._limit, prompt.size, list(prompt.lines())
-            same = takewhile(
-                lambda pair: pair[0] == pair[1], zip(lines, self._before.lines(), strict=False)
-            )
-            share = sum(len(new[1]) for new, _ in same) / (1 + sum(len(line) for _, line in lines))
-            by_cache = limit - (limit - prompt.size * share) * (1 - POLICY.depth)
-            least = prompt.size + (limit - prompt.size) * POLICY.depth_least
-            self._level = by_cache.at_least(least).at_most(limit * ROOMY)
-        return self._level
+        free = self._limit - self._size
+        reread = self.spent[passes.long_texts] + self.spent[passes.file_in_hand]
+        share = (free * POLICY.depth - reread * POLICY.reread).at_least(free * POLICY.depth_least)
+        least, most = self._limit * POLICY.least_fill, self._limit * ROOMY
+        return (self._size + share).at_least(least).at_most(most)

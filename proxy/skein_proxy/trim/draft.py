@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from skein_proxy.trim import markers
 from skein_proxy.trim.actions import Act
-from skein_proxy.trim.blocks import Block, Origin
+from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import REASONING, Kind
 from skein_proxy.trim.facts import Facts
 from skein_proxy.trim.journal import Candidates, Entry, Form, closing_of, entries_of
@@ -24,10 +24,29 @@ from skein_proxy.trim.shorten import shorten_arguments, shorten_text
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, bulk, json_bytes
 from skein_proxy.trim.steps import Call, Item, Turn, Voice
 
+
+class ChangedFile(Struct, frozen=True):
+    """A name in the list of changed files."""
+
+    path: str
+
+
+class Carrier(Struct, frozen=True):
+    """The room for the call whose result will hold the entries of one stretch of folded work."""
+
+    stretch: int
+
+
+class Heading(Struct, frozen=True):
+    """The room for the line that says which call some excerpts are from."""
+
+    label: str
+    kind: Kind
+
+
 # What a cut can keep. A kept turn stands in the prompt as messages. A kept item is whole, unless it
-# has an edit. A text is the path of a changed file. A number is the first turn of a stretch of
-# folded work, and pays for the call whose result will carry that stretch's entries.
-Thing = Turn | Item | Entry | Origin | Block | Recalled | str | int
+# has an edit.
+Thing = Turn | Item | Entry | Block | Recalled | ChangedFile | Carrier | Heading
 
 
 class Keep(Struct, gc=False):
@@ -62,8 +81,8 @@ class Draft:
     def fits(self, proposal: Proposal) -> bool:
         return self.cost(proposal).within(self.left)
 
-    def standing(self, turn: Turn) -> Proposal:
-        """A turn as messages, at its least.
+    def minimal(self, turn: Turn) -> Proposal:
+        """Propose the smallest form in which a turn can stay in the prompt as messages.
 
         A reply and the user's answer to it stay or go together, so that roles alternate. Work that
         the user interrupted stays with their words if it is small.
@@ -79,12 +98,12 @@ class Draft:
         return self._least(turn) + other
 
     def whole(self, turn: Turn, items: Iterable[Item] | None = None) -> Proposal:
-        """A turn with these items whole; by default, all but its reasoning."""
+        """Propose a turn with these items whole; by default, all but its reasoning."""
         said = (item for item in turn.items if item.kind not in REASONING)
-        return self.standing(turn) + list(map(self.item, said if items is None else items))
+        return self.minimal(turn) + list(map(self.item, said if items is None else items))
 
     def item(self, item: Item) -> Keep:
-        """An item whole. A note that points at a result which is out of view gets that result."""
+        """Keep an item whole. If it points at a result that is out of view, that comes too."""
         told = sum((entry.size for entry in self.kept_entries(item)), self._least_size(item))
         if item.earlier is None or self._shows(item.earlier):
             return Keep(item, self.size_of(item) - told)
@@ -92,7 +111,7 @@ class Draft:
         return Keep(item, both.size - told, Edit(both.text, both.size, Reason.REPEAT))
 
     def fitted(self, item: Item, extra: Size) -> Keep:
-        """An item whole, or else shortened to add no more than `extra` to its least size."""
+        """Keep an item whole, or else shortened to add at most `extra` to its smallest form."""
         if (whole := self.item(item)).size.within(extra):
             return whole
         least, source = self._least_size(item), item.with_earlier()
@@ -112,21 +131,25 @@ class Draft:
         return [keep for entry in entries for keep in self.entry(entry)]
 
     def entry(self, entry: Entry) -> Proposal:
-        """A journal entry, with its heading, and with its message or its call's line."""
+        """Propose a journal entry, with its heading, and with its message or its call's line."""
         turn = self.facts.turns[entry.item.turn]
         if entry.item in self.kept or (entry.form is Form.LINE and turn in self.kept):
             return []
         proposal = [Keep(entry, entry.size), *(self.entry(entry.heading) if entry.heading else ())]
         if turn.voice is not Voice.WORK:
-            return proposal + self.standing(turn)
+            return proposal + self.minimal(turn)
         # An old success must not be the last word on a command that has failed since.
         call = entry.call if entry.form is Form.LINE else None
         if call and call.action.act is not Act.READ and self.facts.is_outdated(call):
             proposal += self.entries(self.entries_of(self.facts.last_run(call))[:1])
-        return proposal if turn in self.kept else [*proposal, Keep(turn.stretch, self._carrier)]
+        return (
+            proposal
+            if turn in self.kept
+            else [*proposal, Keep(Carrier(turn.stretch), self._carrier)]
+        )
 
     def entries_of(self, call: Call) -> list[Entry]:
-        """Its line, and then what may stand under that."""
+        """Return a call's line in the journal, and then the quotations that may follow it."""
         return [entry for entry in entries_of(self.facts.turns[call.turn]) if entry.call is call]
 
     def kept_entries(self, item: Item) -> list[Entry]:
@@ -134,11 +157,11 @@ class Draft:
         return [entry for entry in entries if entry.item is item and entry in self.kept]
 
     def size_of(self, item: Item) -> Size:
-        """As the template shows it."""
+        """Return an item's size under the chat template, which may hide old reasoning."""
         return item.old_size if item.turn < self.facts.last_by_user else item.size
 
     def gap_markers(self, item: Item) -> tuple[str, str]:
-        """For a text's first gap, and for its others. The model's own words get none."""
+        """Return the markers for a text's first gap and its others. The model's words get none."""
         turn = self.facts.turns[item.turn]
         if call := turn.call_of(item):
             is_read = call.action.act is Act.READ
@@ -151,12 +174,12 @@ class Draft:
 
     @cached_property
     def ranking(self) -> Ranking:
-        """Of the blocks that are out of view when it is first asked for."""
+        """The ranking of the blocks that are out of view when this is first read."""
         quoted = (each.text for each in self.kept if isinstance(each, Entry) and each.call)
         return Ranking(self.stock, self.blocks_in_view(), "\n".join(quoted))
 
     def blocks_in_view(self) -> set[Block]:
-        """Those of texts that stand in their own place, and those that are kept as excerpts."""
+        """Return the blocks of the texts that are in the prompt, and those kept as excerpts."""
         items = {each.earlier or each for each in self.kept if isinstance(each, Item)}
         turns = (each for each in self.kept if isinstance(each, Turn))
         items.update(call.given for turn in turns for call in turn.calls if call.given)
@@ -165,7 +188,7 @@ class Draft:
         }
 
     def _least(self, turn: Turn, reason: Reason | None = None) -> Proposal:
-        """Whole calls, the user's short texts, the end of a reply, and markers for the rest."""
+        """Keep a turn's calls, a user's short texts or a reply's end, with markers for the rest."""
         closing = closing_of(turn) if turn.voice is Voice.REPLY else []
         size = sum(map(self._least_size, turn.items), turn.frames)
         return [Keep(turn, size, reason=reason), *(Keep(each, each.size) for each in closing)]
@@ -181,7 +204,7 @@ class Draft:
         return self.costs.of_marker(self.gap_markers(item)[0]).at_most(item.size)
 
     def _shows(self, result: Item) -> bool:
-        """Whether a result is whole in the prompt, in its own place or at a note."""
+        """Return True if a result is whole in the prompt, in its own place or at a repeat."""
         return any(
             keep.edit.reason is Reason.REPEAT and item.earlier is result
             if keep.edit

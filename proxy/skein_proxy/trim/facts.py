@@ -10,7 +10,7 @@ from skein_proxy.trim.actions import Act
 from skein_proxy.trim.changes import Change, replaced_lines
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.names import base_name, files_in, same_file
-from skein_proxy.trim.outcomes import handle_in, has_exit_code, points_back
+from skein_proxy.trim.outcomes import Effect, handle_in, has_exit_code, points_back
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import TAGGED, Call, Item, Turn, Voice
@@ -26,7 +26,7 @@ _USERS_TAG = re.compile(r"\s*<\w*(?:user|query|task|feedback)")
 
 
 class Facts:
-    """Only grows, and never changes a turn once it has taken it in."""
+    """The indexes of one history. They only grow, and a turn never changes once it is in them."""
 
     def __init__(self, room: Size) -> None:
         self.room = room
@@ -48,8 +48,6 @@ class Facts:
         self.has_calls = False
         self.calls = 0
         self.last_by_user = -1  # the number of the turn with the latest user message
-        self.whole = Size()  # of the prompt with no cut
-        self._hidden = Size()  # how much of that the template will hide once the user speaks
         self._long_texts: list[Item] = []  # the last few distinct ones, newest first
         self._opening = 0  # how many requests came before the first reply
         self._named: set[str] = set()  # files that the user's requests name
@@ -71,7 +69,7 @@ class Facts:
             turn.stretch = self.turns[-1].stretch if goes_on else turn.number
             self.last_by_user = turn.number if turn.by_user else self.last_by_user
             if turn.voice is Voice.REQUEST:
-                self._find_lead(turn)
+                self._find_lead(turn)  # which may find that it is the agent's note instead
             if turn.voice is Voice.REQUEST:
                 self._add_request(turn)
             elif turn.voice is Voice.NOTE:
@@ -88,7 +86,7 @@ class Facts:
         self.newest = [*step[:1], *step[1:][-POLICY.few :]]
 
     def task(self) -> list[Turn]:
-        """Of an opening with many messages, the first two and the last two."""
+        """Return the requests before the first reply: at most the first two and the last two."""
         count = max(self._opening, 1)
         return self.requests[: min(count, 2)] + self.requests[max(count - 2, 2) : count]
 
@@ -97,7 +95,10 @@ class Facts:
         return list(dict.fromkeys([*self.task(), *self.latest, *self.newest]))
 
     def newest_long_texts(self) -> list[Item]:
-        """Those that still hold, newest first. A result that can never be whole costs one turn."""
+        """Return the long texts that are still current, newest first.
+
+        A result that is too large for the room counts only while it is in the newest step.
+        """
         task = self.task()
         room = self.room - sum((item.size for turn in task for item in turn.items), Size())
 
@@ -114,7 +115,9 @@ class Facts:
         """The long reads of the file that was last changed, if that was lately, newest first."""
         edit = next(reversed(self.changed.values()), None)
         reads = (
-            self.newest_long_texts() if edit and len(self.turns) - edit.turn <= POLICY.few else []
+            self.newest_long_texts()
+            if edit and len(self.turns) - edit.turn <= POLICY.recent
+            else []
         )
         return [
             item
@@ -154,7 +157,7 @@ class Facts:
     def untrue(
         self, call: Call, item: Item, lines: Sequence[str], since: int = 0
     ) -> Container[int]:
-        """Which of these lines from a call no longer hold, by the turns from `since` on."""
+        """Return the positions of the lines that a rerun, or an edit since that turn, replaced."""
         if item.kind is Kind.RESULT and self.is_outdated(call):
             return range(len(lines))
         changes = [change for edit, change in self.changes_after(call) if edit.turn >= since]
@@ -164,7 +167,10 @@ class Facts:
         return size.share_of(self.room) <= POLICY.small
 
     def _find_lead(self, turn: Turn) -> None:
-        """Straight after work, tagged text and a tool's image are the agent's own notes."""
+        """Link a user turn to the turn that it answers.
+
+        Straight after work, tagged text or a tool's image is not the user's but the agent's note.
+        """
         if self.unanswered:
             turn.lead, self.unanswered = self.unanswered, None
         elif self.turns and self.turns[-1].voice is Voice.WORK:
@@ -184,7 +190,8 @@ class Facts:
         answers_reply = turn.lead is not None and turn.lead.voice is Voice.REPLY
         follows_request = bool(self.latest) and self.latest[0] is self.turns[-1]
         self.latest = [turn] if answers_reply or follows_request else [*self.latest[:1], turn]
-        self.short_requests += [turn] * turn.is_short_request
+        if turn.is_short_request:
+            self.short_requests.append(turn)
         # A long request names many files in passing, so there only documents count.
         is_short, named = len(turn.text) <= POLICY.short, files_in(turn.text[: POLICY.most_read])
         self._named.update(name for name in named if is_short or name.endswith(_DOCUMENTS))
@@ -196,13 +203,10 @@ class Facts:
         action, result = call.action, call.result
         if call.results:
             self._add_run(call)
-        # A command that failed may have written first, but not one that the user refused.
-        if action.changes and not (
-            call.outcome.failed and (action.act is Act.EDIT or call.relayed == result.strip() != "")
-        ):
+        if action.changes and call.outcome.effect is not Effect.NONE:
             self._add_changes(call)
-        if words := call.relayed:
-            self.relayed.setdefault(_NUMBER.sub("0", words) if words[0] == "<" else words, call)
+        if call.relayed:
+            self._add_relayed(call)
         if action.act is Act.READ:
             for name in self._named.intersection(files_in(" ".join(action.files))):
                 # A call that gives far less than the last read did is a search or a glance.
@@ -218,39 +222,42 @@ class Facts:
             self.steering[action.label if _LOADS.search(call.name) else call.name] = call
 
     def _add_run(self, call: Call) -> None:
-        """Some agents answer a second read with a note, such as "unchanged, see above"."""
+        """Record a call's result, or link it to the earlier one if it only says "unchanged"."""
         earlier = self.last_run(call)
         if len(earlier.result) > 2 * len(call.result) and points_back(call.result):
             call.results[0].earlier = earlier.main_result
         else:
             self._runs[call.signature] = call
 
+    def _add_relayed(self, call: Call) -> None:
+        """Words that repeat count once. Of notes that differ only in numbers, the newest does."""
+        key = call.relayed if call.is_from_user else _NUMBER.sub("0", call.relayed)
+        if key not in self.relayed or self.relayed[key].relayed != call.relayed:
+            self.relayed.pop(key, None)
+            self.relayed[key] = call
+
     def _add_changes(self, call: Call) -> None:
         for change in call.action.changes:
             name = base_name(change.path)
-            self._changes[name] = (*self._changes.get(name, ()), (call, change))
-            if call.outcome.is_sure and not call.outcome.failed:
+            earlier = self._changes.get(name, ())
+            if change.is_revert:
+                undone = (each for _, each in earlier if same_file(each.path, change.path))
+                written = "\n".join(line for each in undone for line in each.added())
+                change = Change(change.path, written, "")
+            self._changes[name] = (*earlier, (call, change))
+            if call.outcome.effect is Effect.MADE:
                 self.changed.pop(change.path, None)
                 self.changed[change.path] = call
 
     def _add_items(self, turn: Turn) -> None:
-        """Long texts are results and pastes, and any reply that takes most of the room."""
-        # Two turns that are parts of one message both have its bytes.
-        is_shared = self.turns and turn.messages[0] in self.turns[-1].messages
-        self.whole += Size(turn.frames.tokens) if is_shared else turn.frames
+        """Index a turn's long texts: results, pastes, and a reply that takes most of the room."""
         for item in turn.items:
             item.turn, text = turn.number, (item.earlier or item).text
-            self.whole, self._hidden = (
-                self.whole + item.size,
-                self._hidden + item.size - item.old_size,
-            )
             is_theirs = item.kind is Kind.RESULT or turn.voice is Voice.REQUEST
             is_vast = turn.is_the_models(item) and item.size.share_of(self.room) > POLICY.spare
             if len(text) > POLICY.long and (is_theirs or (is_vast and not turn.calls)):
                 others = [each for each in self._long_texts if (each.earlier or each).text != text]
                 self._long_texts = [item, *others[: POLICY.few]]
-        if turn.by_user:
-            self.whole, self._hidden = self.whole - self._hidden, Size()
 
 
 def _size_of(call: Call) -> Size:

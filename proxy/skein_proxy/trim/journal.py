@@ -56,7 +56,7 @@ class Candidates(Struct, frozen=True):
     entries: Sequence[Entry] = ()  # best first
 
     def with_turns(self, facts: Facts) -> "Candidates":
-        """With the new turns' entries, and without the quotations that those turns made untrue."""
+        """Add the new turns' entries, and drop the quotations that those turns made untrue."""
         turns = facts.turns[max(self.turns, len(facts.turns) - POLICY.furthest) :]
         new = (each for turn in turns if turn.voice is not Voice.NOTE for each in entries_of(turn))
         true = [each for each in (*self.entries, *new) if each.worth and self._holds(facts, each)]
@@ -82,10 +82,11 @@ class Candidates(Struct, frozen=True):
 
 
 def entries_of(turn: Turn) -> Sequence[Entry]:
-    """In the order in which they are shown."""
+    """Return a turn's entries, in the order in which they are shown."""
     if turn.entries is None:
-        worth = POLICY.said if turn.voice is Voice.WORK else 1
-        edge, turn.entries = POLICY.asked if turn.voice is Voice.REQUEST else POLICY.edge, []
+        worth = 1 if turn.voice is Voice.REPLY else POLICY.said
+        edge = POLICY.asked if turn.voice is Voice.REQUEST else POLICY.edge
+        turn.entries = []
         for item in (each for each in turn.items if each.kind is Kind.TEXT):
             end = written_call(item.text)[0] if turn.is_call(item) else len(item.text)
             turn.entries += _sentences(Form.SENTENCE, item, None, (0, end), worth, edge)
@@ -96,7 +97,7 @@ def entries_of(turn: Turn) -> Sequence[Entry]:
 def closing_of(reply: Turn) -> list[Entry]:
     """A reply's last sentences: the question that "yes" answers, or the "done" of a task."""
     entries = [
-        each for each in entries_of(reply)[-POLICY.postings :] if each.size.tokens <= POLICY.line
+        each for each in entries_of(reply)[-POLICY.many :] if each.size.tokens <= POLICY.line
     ]
     said = [entry for entry in entries if "```" not in entry.text] or entries
     return [
@@ -108,7 +109,8 @@ def closing_of(reply: Turn) -> list[Entry]:
 
 def ending_of(call: Call) -> str:
     """How a call ended, in one line."""
-    return ", ".join(filter(None, [markers.FAILED * call.outcome.failed, call.outcome.headline]))
+    verdict = markers.FAILED if call.outcome.failed else ""
+    return ", ".join(filter(None, [verdict, call.outcome.headline]))
 
 
 def _worth_now(facts: Facts, entry: Entry) -> float:
@@ -118,7 +120,7 @@ def _worth_now(facts: Facts, entry: Entry) -> float:
 
 
 def _of_call(call: Call, first: Item) -> Iterator[Entry]:
-    """`first` is its turn's first item, for a call that has neither arguments nor a result."""
+    """Yield a call's line and quotations. `first` stands in if it has no arguments or result."""
     action, outcome, given = call.action, call.outcome, call.given or first
     result = call.main_result or given
     worth = POLICY.changing if action.changes else POLICY.minor if action.act is Act.READ else 1
@@ -130,7 +132,7 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
         yield from _sentences(Form.SENTENCE, result, line, (0, len(result.text)), 1)
         quotes = []
     # A small edit is quoted whole, and a large one by what it declares.
-    for change in action.changes if outcome.is_sure and not outcome.failed else ():
+    for change in action.changes if call.is_as_written else ():
         added = ["+ " + each for each in change.added()]
         declared = map(clipped, filter(_DECLARES.match, added))
         texts = ["\n".join(added)] if sum(map(len, added)) <= POLICY.passage else declared
@@ -146,14 +148,14 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
         is_tagged = call.relayed != call.result.strip()
         if (start := item.text.rfind(call.relayed) if is_tagged else 0) >= 0:
             yield from _sentences(
-                Form.RELAYED, item, line, (start, len(item.text)), POLICY.said * (not is_tagged)
+                Form.RELAYED, item, line, (start, len(item.text)), 0 if is_tagged else POLICY.said
             )
 
 
 def _sentences(
     form: Form, item: Item, line: Entry | None, span: Span, worth: float, edge: float = POLICY.edge
 ) -> Iterator[Entry]:
-    """`line` is that of the call whose result they are in.
+    """Yield an entry for each sentence in a span. In a result, `line` is its call's entry.
 
     A heading holds for the sentence after it, and for a list or a block of code after that.
     """

@@ -11,6 +11,8 @@ _FILE = re.compile(rf"(?<![\w-])[\w-]++\.(?:{_EXTENSIONS})\b", re.ASCII)
 _EXTENSION = re.compile(rf"\.(?:{_EXTENSIONS})\b", re.ASCII)
 # Not every script has spaces, so a document with a name outside ASCII is known by how that ends.
 _FOREIGN_END = re.compile(r"[^\x00-\x7f]{1,2}\.(?:mdx?|txt|rst|adoc|pdf)")
+# Such as Makefile and .env.
+_BARE_FILE = re.compile(r"(?:^|/)(?:[A-Z][a-z]+file|\.(?:env|\w+(?:rc|ignore)))$")
 _PATH = re.compile(r"[\w./~@\\-]+")
 # The start of a deep path, up to its last three dozen characters or so.
 _DEEP_PATH = re.compile(r"(?<![\w./-])~?(?:/[\w.@-]++){2,}(?=/[\w.@/-]{21,}/[\w.@-]+)")
@@ -31,7 +33,9 @@ def names_in(text: str) -> list[str]:
 
 def paths_in(text: str) -> list[str]:
     """File names with their folders."""
-    return [word for word in _PATH.findall(text) if _EXTENSION.search(word)]
+    return [
+        word for word in _PATH.findall(text) if _EXTENSION.search(word) or _BARE_FILE.search(word)
+    ]
 
 
 def base_name(path: str) -> str:

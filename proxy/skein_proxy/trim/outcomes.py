@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from enum import Enum, auto
 
 from msgspec import Struct
 
@@ -17,12 +18,16 @@ _EXIT_CODE = re.compile(
     r"(?:exit(?:ed)?(?: with)?(?: exit)?[ _]?(?:code|status)|return[ _]?code)\W{0,3}?(-?\d+)",
     re.IGNORECASE | re.MULTILINE,
 )
-_FAILURE_COUNT = re.compile(
+# Signs of failure that no later sign of success can undo.
+_FAILURE = re.compile(
     r"(?<!task )(?<!item )(?<!step )(?<!job )(?<!attempt )(?<!request )"  # such a number is a name
+    r"(?:(?<=found )|(?![45]0\d error))"  # and this is a status
     r"(?<![\w.:#-])[1-9]\d* (?:(?:test|spec|check|suite|file|type)s? )?"
     r"(?:fail(?:ed|ing|ures?)?|errors?)\b"
     r"|\b(?:fail(?:ed|ures)|errors)[:=] *[1-9]\d*+(?! \|(?! [A-Za-z]+:))|^\W*fail [1-9]"
-    r"|^Killed$|^CONFLICT |threshold.* not met|BUILD FAIL|\"(?:success|ok)\": ?false",
+    r"|^Killed$|^CONFLICT |threshold.* not met|BUILD FAIL|\"(?:success|ok)\": ?false"
+    r"|\berror(?: TS\d+|\[E\d+\]):|^panic: |^make\S*: \*\*\* |\.{4}Failed$"
+    r"|^\W*(?:command|user) aborted|^aborted by user|terminated command",
     re.IGNORECASE,
 )
 ERROR = re.compile(
@@ -30,9 +35,9 @@ ERROR = re.compile(
     r"|[\u2715-\u2718\xd7] )"
     r"|\b(?:FAIL(?:ED|URE)?|ERROR|FATAL)\b|(?:Error|Exception|\berror)(?:\[\w+\]| [A-Z]+\d+)?:"
     r"|: \*\*\*|command not found|No such file|Permission denied|Segmentation fault|timed out"
-    r"|undefined reference|[1-9] failed|^\S+\.go:\d+:\d+: "
+    r"|undefined reference|[1-9] failed|^(?:vet: )?\S+\.go:\d+:\d+: |^HTTP/[\d.]+ [45]"
 )
-_PASSED = re.compile(r"\d+ (?:tests? )?pass|^OK\b|^ok\s|^PASS|BUILD SUCCESS|\b0 fail")
+_PASSED = re.compile(r"\d+ (?:tests? )?pass|^OK\b|^ok\s|^PASS|^Passed!|BUILD SUCCESS|\b0 fail")
 _TALLY = re.compile(
     r"\d+ (?:tests? )?(?:pass|files? changed|warning)|^Ran \d+|^\[[\w/.-]+ [0-9a-f]{7,}\]|https?://"
 )
@@ -40,17 +45,24 @@ _TALLY = re.compile(
 _HARMLESS = re.compile(
     r"^\s*(?:[\u2713\u2714\u221a] |--- PASS|=== RUN|\(pass\)|\[[\w/. ()-]+ [0-9a-f]{7,}\])"
     r"|::\S+ PASSED|^\W*(?:[a-z]+E|e)rror\??: [^:]*[;,]$"
+    r"|^(?:HEAD is now at |Saved working .*: |\W*)(?=\d*[a-f])[0-9a-f]{7,12} "
+    r"|^\W*(?:except|catch) |^\s*// |fixed, 0 remaining"
 )
 # How a tool says that it could not read.
 _READ_ERROR = re.compile(
-    r"^\W*(?:tool_use_)?error\b|No such file|does not exist|not found", re.IGNORECASE
+    r"^\W*(?:tool_use_)?error\b|No such file|^(?!\S*[./]\w+:).*(?:does not exist|not found)",
+    re.IGNORECASE,
 )
+# How a shell, or a program that writes files, says that it could not.
+_WRITE_ERROR = re.compile(r"(?:sed|perl|cat|tee|cp|mv|rm|patch|\S*sh): |apply_patch.* failed")
 # The first such word in an edit's result says whether it was made.
 _VERDICT = re.compile(
     r"\b(?:(?P<not_applied>errors?(?!\W+(?:null|false|found))|fail\w*|no(?! errors)"
-    r"|not|cannot|unable|denied|invalid|must|(?:reject|refus|cancel|abort|skip)\w*|\w+n't"
+    r"|0 (?:occurrence|replacement|change|edit)s|nothing|not|cannot|unable|denied|invalid|must"
+    r"|(?:reject|refus|cancel|abort|skip)\w*|\w+n't"
     r"|since|again|matches|success\W+false|(?-i:E[A-Z]{3,}(?=:)))"
-    r"|success\w*|updated|created|applied|edited|wrote|written|replaced|saved|done)\b",
+    r"|(?:success\w*|updated|created|applied|edited|wrote|written|replaced|saved|done"
+    r"|(?:file has|LSP) errors)(?!.*\b0 (?:occurrence|replacement|change|edit)s))\b",
     re.IGNORECASE,
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -64,19 +76,22 @@ _HANDLE = re.compile(
 _ENVELOPE = re.compile(
     r"(?:Chunk ID|Wall time|Original token count): .*|Output:|Process exited with code -?\d+"
     r"|</?(?:output|content|tool_response)>|EXECUTION RESULT of .*|<(returncode|path|type)>.*</\1>"
+    r"|\[\w+(?: for .*)?\] Result:"
 )
 # The user's words, where an agent delivers them inside a result.
 _RELAYED = re.compile(
-    r"\buser (?:has |have )?(?:answered|approved|cancell?ed|chose|declined|denied"
-    r"|d\w+ ?n.t (?:want|allow)|interrupted|provided|refused|rejected"
+    r"\buser (?:has |have )?(?:aborted|answered|approved|cancell?ed|chose|declined|denied"
+    r"|d\w+ ?n.t (?:want|allow)|interrupted|made the|modified|provided|refused|rejected"
     r"|replied|responded|said|says|selected|sent)"
-    r"|(?:refused|rejected|denied|declined|cancell?ed) by (?:the )?user"
-    r"|permission to use.* denied|\bnot approved",
+    r"|(?:aborted|blocked|cancell?ed|declined|denied|interrupted|refused|rejected) by (?:the )?user"
+    r"|permission to use.* denied|\bnot approved|\"status\": ?\"denied",
     re.IGNORECASE,
 )
 _REFUSED = re.compile(
-    r"declined|denied|n.t (?:want|allow|approved)|refused|rejected|cancel", re.IGNORECASE
+    r"declined|denied|n.t (?:want|allow|approved)|refused|rejected|cancel|abort|block|interrupt",
+    re.IGNORECASE,
 )
+_LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
 _TAG_AT_END = re.compile(
     r"</(\w*(?:remind|steer|user|feedback|answer|rule|instruct)[\w-]*|(?!tool_)\w+[_-][\w-]+)>\s*$"
 )
@@ -88,11 +103,19 @@ _POINTER = re.compile(
 )
 
 
+class Effect(Enum):
+    """Whether a call made the changes to files that it asked for."""
+
+    MADE = auto()
+    UNSURE = auto()
+    NONE = auto()
+
+
 class Outcome(Struct, frozen=True, gc=False):
     failed: bool
     headline: str  # its most telling line
     details: Sequence[str] = ()  # the next most telling ones, or a short result's own
-    is_sure: bool = True  # False for an edit whose result does not say if it was made
+    effect: Effect = Effect.MADE
     is_whole: bool = False  # the headline and details leave out nothing that the result said
 
 
@@ -102,32 +125,36 @@ def outcome_of(action: Action, result: str, words: str, is_error: bool) -> Outco
     is_read = action.act is Act.READ
     ends = (
         result[: POLICY.line].partition("\n")[0]
-        if is_read and not action.is_shell
+        if is_read and not action.shell
         else _ends_of(result)
     )
     codes = _EXIT_CODE.findall(ends)
     code = next((f"exit code {each}" for each in codes if each.strip("-0")), "")
     refusal = not words.startswith("<") and _RELAYED.search(words, 0, POLICY.line)
-    failed = is_error or bool(code) or bool(refusal and _REFUSED.search(refusal[0]))
+    is_refused = bool(refusal and _REFUSED.search(refusal[0]))
+    failed = is_error or is_refused or bool(code)
     if is_read and len(result) > POLICY.long and not failed:
         return Outcome(False, "")
     result = result.rstrip().removesuffix(words)  # they get entries of their own
     parts = (_COLOUR.sub("", result[start:end]).strip("\r\n") for start, end in lines(result))
     said = [line for line in parts if line.strip() and not is_envelope(line)]
     if not said:
-        return Outcome(failed, code or ("" if words else markers.NO_OUTPUT), is_whole=True)
+        effect = Effect.NONE if is_refused else _effect(action, failed, has_run=False)
+        return Outcome(failed, code or ("" if words else markers.NO_OUTPUT), (), effect, True)
     if action.act is Act.EDIT and not failed and (made := _of_edit(said)):
         return made
-    failed = failed or action.act is Act.EDIT
+    is_unwritten = bool(action.changes and _WRITE_ERROR.match(said[0]))
+    failed = failed or is_unwritten or action.act is Act.EDIT
     is_prose = is_read or action.act in (Act.DELEGATE, Act.ASK)
     signs = [] if is_prose and (len(said) > 2 or codes) else said[: 1 if is_prose else None]
     signs = [line for line in signs if not _HARMLESS.search(line)]
-    counts = [] if is_prose else list(filter(_FAILURE_COUNT.search, signs))
+    counts = [] if is_prose else list(filter(_FAILURE.search, signs))
     errors = list(filter((_READ_ERROR if is_read else ERROR).search, signs))
-    failed = (
-        failed
-        or bool(counts)
-        or (bool(errors) if is_read else _ends_badly(said, errors, bool(codes)))
+    has_code = bool(codes) and not (action.shell and action.shell.hides_exit_code)
+    failed = failed or bool(counts or (errors and (is_read or _ends_badly(said, errors, has_code))))
+    effect = _effect(action, failed, bool(code or counts) and not is_unwritten)
+    effect = (
+        Effect.NONE if is_unwritten and action.shell and action.shell.is_one_program else effect
     )
     # A log ends with its verdict, and data starts with what it is.
     last = said[0] if is_prose or "\n" not in result[-POLICY.short :] else said[-1]
@@ -140,10 +167,9 @@ def outcome_of(action: Action, result: str, words: str, is_error: bool) -> Outco
         return Outcome(False, "")
     if is_whole and (len(said) > 1 or len(said[0]) > POLICY.line or (is_read and not failed)):
         headline, details = headline * (failed and bool(counts or errors)), said
-    headline = ", ".join(filter(None, [code * (not _EXIT_CODE.search(headline)), headline]))
-    return Outcome(
-        failed, headline, details if is_whole else details[: POLICY.quoted], is_whole=is_whole
-    )
+    headline = ", ".join(filter(None, ["" if _EXIT_CODE.search(headline) else code, headline]))
+    details = details if is_whole else details[: POLICY.quoted]
+    return Outcome(failed, headline, details, effect, is_whole)
 
 
 def is_envelope(line: str) -> bool:
@@ -164,7 +190,8 @@ def has_exit_code(result: str) -> bool:
 def relayed_in(action: Action, result: str) -> str:
     """What seems to be the user's words: a refusal, an answer, or a tagged block at the end."""
     is_file = action.act is Act.READ and (len(result) > POLICY.long or "\n" in result.strip())
-    found = _RELAYED.search(result, 0, POLICY.line)
+    found = _RELAYED.search(result, 0, POLICY.passage if action.act is Act.EDIT else POLICY.line)
+    found = None if found and _LOG_LEVEL.search(result, 0, found.start()) else found
     if action.act is Act.ASK or (found and not (is_file and found.start() > POLICY.few)):
         return result.strip()
     end = len(result)
@@ -179,14 +206,21 @@ def points_back(result: str) -> bool:
     return len(result) <= POLICY.short and bool(_POINTER.search(result))
 
 
+def _effect(action: Action, failed: bool, has_run: bool) -> Effect:
+    """A shell command that failed may have written first, as in `sed -i ... && pytest`."""
+    if not failed or (has_run and action.shell and action.shell.writes_first):
+        return Effect.MADE
+    return Effect.NONE if action.act is Act.EDIT else Effect.UNSURE
+
+
 def _of_edit(said: Sequence[str]) -> Outcome | None:
     """None if these lines say that the edit was not made."""
     verdict = _VERDICT.search(first := _PATH.sub("", said[0][: POLICY.short]))
     errors = [] if is_code(said) else list(map(clipped, filter(ERROR.search, said[1:])))
     is_echo = verdict and (first != said[0] or len(said) > 1)  # of the path or the new text
     headline = markers.DONE if is_echo else clipped(said[0])
-    is_sure = bool(verdict) or len(first) < POLICY.telling
-    made = Outcome(False, headline, errors[: POLICY.quoted], is_sure, is_whole=len(said) == 1)
+    effect = Effect.MADE if verdict or len(first) < POLICY.telling else Effect.UNSURE
+    made = Outcome(False, headline, errors[: POLICY.quoted], effect, is_whole=len(said) == 1)
     return None if verdict and verdict["not_applied"] else made
 
 
@@ -198,4 +232,6 @@ def _ends_of(result: str) -> str:
 def _ends_badly(said: Sequence[str], errors: Sequence[str], has_code: bool) -> bool:
     """Tests that pass may log errors, so those count only if no sign of success follows."""
     last = next((line for line in reversed(said) if ERROR.search(line) or _PASSED.search(line)), "")
-    return any("FAIL" in line for line in errors) or (last in errors and not has_code)
+    return any(re.search(r"(?<![=\"])FAIL", line) for line in errors) or (
+        last in errors and not has_code
+    )

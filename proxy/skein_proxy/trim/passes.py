@@ -10,7 +10,7 @@ from itertools import groupby, islice
 from skein_proxy.trim import markers
 from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.conversation import REASONING, Kind
-from skein_proxy.trim.draft import Draft, Keep, Proposal, Thing
+from skein_proxy.trim.draft import ChangedFile, Draft, Heading, Keep, Proposal, Thing
 from skein_proxy.trim.journal import Entry, Form, entries_of
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.recall import Recalled
@@ -28,7 +28,7 @@ def frame_at_its_least(draft: Draft) -> Proposals:
     """
     facts = draft.facts
     turns = [*facts.frame(), *filter(None, [facts.unanswered])]
-    proposal = [keep for turn in turns for keep in draft.standing(turn)]
+    proposal = [keep for turn in turns for keep in draft.minimal(turn)]
     proposal += map(draft.item, _items(facts.newest, Kind.MEDIA)[-1:])
     if not draft.fits(proposal):
         texts = _items(facts.frame(), Kind.TEXT, Kind.RESULT, Kind.ARGUMENTS, Kind.INPUT)
@@ -69,27 +69,25 @@ def words(draft: Draft) -> Proposals:
     Of those that differ only in their numbers, the newest is enough.
     """
     floor = draft.left * (1 - POLICY.words)
-    for note in islice(reversed(draft.facts.notes.values()), POLICY.postings):
-        extra = draft.left - floor - draft.cost(draft.standing(note))
+    for note in islice(reversed(draft.facts.notes.values()), POLICY.many):
+        extra = draft.left - floor - draft.cost(draft.minimal(note))
         texts = _items([note], Kind.TEXT)
-        proposal = draft.standing(note) + [draft.fitted(item, extra) for item in texts]
+        proposal = draft.minimal(note) + [draft.fitted(item, extra) for item in texts]
         if _is_worth_showing(draft, extra) or not any(keep.edit for keep in proposal):
             yield proposal if draft.fits(proposal) else []
-    yield from map(draft.standing, reversed(draft.facts.short_requests))
+    yield from map(draft.minimal, reversed(draft.facts.short_requests))
 
 
 def words_in_view(draft: Draft) -> Proposals:
     """In a cut that only makes room for a reply: the user's short turns that were in view."""
     turns = reversed(draft.facts.short_requests) if draft.is_squeeze else ()
-    return map(draft.standing, filter(draft.previous.__contains__, turns))
+    return map(draft.minimal, filter(draft.previous.__contains__, turns))
 
 
 def relayed_words(draft: Draft) -> Proposals:
     """The user's words inside tool results, newest first. Blocks that name no user come last."""
-    calls = islice(reversed(draft.facts.relayed.values()), POLICY.postings)
-    for call in sorted(
-        calls, key=lambda call: call.relayed[0] == "<" and "user" not in call.relayed.lower()
-    ):
+    calls = islice(reversed(draft.facts.relayed.values()), POLICY.many)
+    for call in sorted(calls, key=lambda call: not call.is_from_user):
         own = [entry for entry in draft.entries_of(call) if entry.form is Form.RELAYED]
         yield from [whole] if draft.fits(whole := draft.entries(own)) else map(draft.entry, own)
 
@@ -101,22 +99,24 @@ def attached_images(draft: Draft) -> Proposals:
 
 
 def changed_files(draft: Draft) -> Proposals:
-    """Their names, the latest change first."""
+    """The names of the changed files, the latest change first."""
     paths = reversed(draft.facts.changed)
-    return ([Keep(path, Size(int(bulk(path)) + 1, json_bytes(path)))] for path in paths)
+    return (
+        [Keep(ChangedFile(path), Size(int(bulk(path)) + 1, json_bytes(path)))] for path in paths
+    )
 
 
 def long_texts(draft: Draft) -> Proposals:
-    """The two newest long results or pastes that still hold; the newest step's count too.
+    """The two newest long results or pastes that are still current, counting the newest step's.
 
     One that does not fit whole is shortened enough to free part of the room.
     """
     for item in draft.facts.newest_long_texts()[:2]:
-        standing = draft.standing(draft.facts.turns[item.turn])
-        yield from ([*standing, keep] for keep in (draft.item(item), _as_before(draft, item)))
-        extra = draft.left - draft.cost(standing) - draft.facts.room * POLICY.freed
+        minimal = draft.minimal(draft.facts.turns[item.turn])
+        yield from ([*minimal, keep] for keep in (draft.item(item), _as_before(draft, item)))
+        extra = draft.left - draft.cost(minimal) - draft.facts.room * POLICY.freed
         if item not in draft.kept and _is_worth_showing(draft, extra):
-            yield [*standing, draft.fitted(item, extra)]
+            yield [*minimal, draft.fitted(item, extra)]
 
 
 def file_in_hand(draft: Draft) -> Proposals:
@@ -162,7 +162,8 @@ def journal(draft: Draft) -> Proposals:
     }
     best = _within(draft, offers, most * POLICY.thinned)
     grown = {
-        entry: proposal
+        # An old entry gains no heading, which would change the cached text.
+        entry: [keep for keep in proposal if keep.what in previous or entry not in previous]
         for entry, proposal in offers.items()
         if entry in previous or (entry in best and entry.item in previous)
     }
@@ -186,7 +187,7 @@ def recalled(draft: Draft) -> Proposals:
     asked = [item for turn in facts.latest if turn in facts.newest for item in turn.own_words()]
     if not asked or len(asked[-1].text) > POLICY.short:
         return
-    results = _items(filter(draft.kept.__contains__, facts.turns[-POLICY.few :]), Kind.RESULT)
+    results = _items(filter(draft.kept.__contains__, facts.turns[-POLICY.recent :]), Kind.RESULT)
     shown = [each.passage.text for each in draft.kept if isinstance(each, Recalled)]
     for passage in draft.library.search(facts.turns, asked[-1]):
         item, text, call = passage.item, passage.text, facts.call_of(passage.item)
@@ -194,7 +195,7 @@ def recalled(draft: Draft) -> Proposals:
             continue
         if call is None or (results and not facts.untrue(call, item, [text])):
             shown.append(text)
-            size = Size(item.tokens_in(text) + POLICY.few, json_bytes(text))
+            size = Size(item.tokens_in(text) + POLICY.framing, json_bytes(text))
             yield [Keep(Recalled(passage, results[-1] if call else asked[-1]), size)]
 
 
@@ -208,7 +209,7 @@ def rest_of_late_results(draft: Draft) -> Proposals:
 
     A model that is told of a gap in the file that it is using reads all of the file again.
     """
-    since = len(draft.facts.turns) - POLICY.few
+    since = len(draft.facts.turns) - POLICY.recent
     late = (block for block in reversed(draft.stock.blocks) if block.source.call.turn >= since)
     for source, group in groupby(late, lambda block: block.source):
         rest = [block for block in group if block not in draft.kept]
@@ -232,7 +233,7 @@ def _items(turns: Iterable[Turn], *kinds: Kind) -> list[Item]:
 
 
 def _as_before(draft: Draft, item: Item) -> Keep:
-    """A text that an earlier cut shortened stays so, for the cache's sake."""
+    """Keep a text as the last cut shortened it, so that the cache holds; otherwise whole."""
     keep = draft.previous.get(item)
     return keep if keep and keep.edit and keep.edit.reason is Reason.TOO_LARGE else draft.item(item)
 
@@ -253,7 +254,10 @@ def _is_worth_showing(draft: Draft, size: Size) -> bool:
 
 
 def _may_tell(draft: Draft, entry: Entry) -> bool:
-    """The user's short turns go oldest first, so the journal must not bring an older one back."""
+    """Return False for an entry that would bring back a short user turn that was left out.
+
+    Those go oldest first, so that an order is never shown without the turn that withdrew it.
+    """
     turn = draft.facts.turns[entry.item.turn]
     request = draft.facts.request_after(turn) if turn.voice is Voice.REPLY else turn
     return not request or request in draft.kept or not request.is_short_request
@@ -284,4 +288,5 @@ def _excerpt(draft: Draft, block: Block, gaps: int) -> Proposal:
     size = (
         Size(block.tokens, json_bytes(block.text) + 2) + draft.costs.of_marker(markers.GAP) * gaps
     )
-    return [Keep(block, size), Keep(block.source, Size(POLICY.heading, POLICY.line))]
+    heading = Heading(block.source.call.action.label, block.source.item.kind)
+    return [Keep(block, size), Keep(heading, Size(POLICY.heading, POLICY.line))]

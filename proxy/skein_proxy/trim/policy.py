@@ -15,10 +15,16 @@ class Policy(Struct, frozen=True):
     telling: int = 24  # a model can write a shorter line without having seen it
     most_read: int = 400_000  # of a larger text, only the ends and the errors are looked at
 
+    # Bounds on the work that one cut does, however large the history is.
+    few: int = 8  # attempts, misses in a row, or lines and matches at the start of a list
+    many: int = 100  # notes, sentences or passages at the end of a list
+    furthest: int = 2000  # turns that a cut looks back, and lines that it samples
+
     # Counts.
-    few: int = 8  # the latest turns, a pass's misses in a row, or repeats of a line
+    recent: int = 8  # turns that count as the latest
+    repeats: int = 8  # lines of one shape that make a dull run
     quoted: int = 4  # lines that the journal quotes from a long result
-    furthest: int = 2000  # turns that the journal reaches back
+    framing: int = 8  # tokens around a message or a recalled passage
     reserve: int = 32_768  # tokens of old lines that a later cut may bring back; a room at least
     era: int = 262_144  # tokens of history that a replay covers at most,
     era_rooms: int = 3  # or this many rooms, if that is more
@@ -34,17 +40,20 @@ class Policy(Struct, frozen=True):
     thinned: float = 0.72  # to this share of it
     recall: float = 1 / 16
     small: float = 0.1  # a small step
+    finds: float = 1 / 4  # of a shortened text, each: its errors, its matches, its odd lines
 
     # How full a cut leaves the room.
     freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
     slack: float = 1 / 32  # left free because sizes are estimates
     spare: float = 0.74  # the journal and what steers the work stop here
-    depth: float = 0.54  # the working set stops at this share of the room that is not cached
-    depth_least: float = 0.1  # but gets at least this share of the room that is still free
+    depth: float = 0.36  # the working set takes this share of the room that is still free,
+    reread: float = 0.3  # less this share of the old long texts, which the server reads again too,
+    depth_least: float = 0.1  # but at least this share
+    least_fill: float = 0.53  # a cut fills this much at least, with whole turns if need be
     rung: float = 0.99  # the room is rounded down to a power of this
 
     # The worth of a token in the journal, against one of a short reply.
-    said: float = 1.25  # the model's words between calls
+    said: float = 1.25  # the user's words, and the model's between calls
     edge: float = 1.5  # a message's first and last sentence
     asked: float = 5.0  # the same in a long message of the user's
     failure: float = 2.5  # a failed call's line
@@ -59,24 +68,21 @@ class Policy(Struct, frozen=True):
     fading: float = 0.99  # what is left of a use after each further turn
     talk_fading: float = 0.85  # the same for a word of the topic
     forgotten: float = 0.05  # a faded count below this is dropped
-    written: float = 2.0  # a line that the model wrote, against one that it read
     used: float = 6.0  # for a name or a line that the model or the user wrote
     file_name: float = 4.0  # a file's name, against any other
     searched: float = 3.0  # a name from a call about no single file, such as a search or a build
     section: int = 16  # lines that are compared with the topic together
     text_power: float = 1.8  # of the topic in a section's text
-    file_power: float = 1.35  # of the topic in its file's name
     age_power: float = -0.5  # of its age in turns
     copy_power: float = 0.35  # of its text's length: the model copies from long texts
-    copied: float = 0.04  # a whole line, against a name
+    copied: float = 0.02  # a whole line, against a name
     gap_tokens: int = 7  # a gap's mark and the break in the text, which a line beside another saves
-    heading: int = 24  # tokens that say where an excerpt is from
-    any_text: float = 0.001  # for each token, so that spare room goes to the newest text
+    heading: int = 20  # tokens that say where an excerpt is from
+    any_text: float = 0.005  # for each token, so that spare room goes to the newest text
 
     # Matching text to a request.
     stem: int = 6  # letters of a word that count, so that its inflections match
     common: float = 0.05  # a word in more than this share of the passages tells nothing
-    postings: int = 100  # the newest passages that are scored for each word
     covered: float = 0.25  # a match has this much of the weight of the request's words,
     near_best: float = 0.6  # and this much of the best match's
 

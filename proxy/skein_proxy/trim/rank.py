@@ -15,7 +15,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skein_proxy.trim.blocks import Block, digest
-from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.facts import Facts
 from skein_proxy.trim.names import names_in
 from skein_proxy.trim.policy import POLICY
@@ -34,7 +33,7 @@ class Stock(Struct, frozen=True):
     talk: Mapping[str, float] = {}  # turns that had each word of the topic
 
     def with_turns(self, facts: Facts) -> "Stock":
-        """With the new turns' blocks, and without the blocks that those turns made untrue."""
+        """Return a stock with the new turns' blocks, less those that the new turns made untrue."""
         turns, passed = facts.turns, len(facts.turns) - self.turns
         used = _faded(self.used, POLICY.fading**passed)
         talk = _faded(self.talk, POLICY.talk_fading**passed)
@@ -53,7 +52,7 @@ class Stock(Struct, frozen=True):
         return Stock(len(turns), true, used, talk)
 
     def pruned(self, kept: Set[Block], runners_up: Iterable[Block], tokens: int) -> "Stock":
-        """With the kept blocks, and that many tokens of those that a later cut may bring back."""
+        """Return a stock of the kept blocks, and `tokens` of others for a later cut to choose."""
         wanted = set(kept)
         for block in runners_up:
             if (tokens := tokens - block.tokens) < 0:
@@ -63,7 +62,7 @@ class Stock(Struct, frozen=True):
 
 
 class Ranking:
-    """Of the blocks that are out of view, given those that are in view."""
+    """Orders the blocks that are out of view by how much each would add to the prompt."""
 
     def __init__(self, stock: Stock, in_view: Set[Block], quoted: str) -> None:
         """`quoted` is what the journal shows of calls and results, whose names are in view too."""
@@ -84,9 +83,9 @@ class Ranking:
         self._heap = sorted((-self._score(number), -number) for number in range(len(blocks)))
 
     def best_first(self) -> Iterator[tuple[Block, int]]:
-        """Each next block is the one that adds most, for each token, to those before it.
+        """Yield the block that adds most for each token, again and again.
 
-        It comes with the number of its neighbours that came before it.
+        Each comes with how many of its two neighbours were yielded before it.
 
         Taking a block raises the scores of its two neighbours, and can only lower the others. So
         another's score is worked out again only when it comes to the top.
@@ -129,7 +128,6 @@ class Ranking:
         for_names, for_lines = self._factors[block.section]
         worth = sum(map(worth_of, block.names)) * for_names
         worth += sum(map(worth_of, block.lines)) * for_lines
-        worth *= 1 if block.source.item.kind is Kind.RESULT else POLICY.written
         tokens = block.tokens + POLICY.gap_tokens * (1 - self._joined(number))
         return worth / max(tokens, 1) + POLICY.any_text * for_names
 
@@ -143,7 +141,7 @@ def _factors(section: Section, topic: Topic, turns: int) -> tuple[float, float]:
     """What the worths of a section's names, and of its lines, are multiplied by."""
     relevance = (
         (1 + topic.in_text(section)) ** POLICY.text_power
-        * (1 + topic.in_file_name(section)) ** POLICY.file_power
+        * (1 + topic.in_file_name(section))
         * (turns - section.turn) ** POLICY.age_power
     )
     copied = POLICY.copied * section.length**POLICY.copy_power

@@ -65,11 +65,11 @@ class Library:
             found = self._postings.get(term, ())
             if found and len(found) <= max(total * POLICY.common, POLICY.few):
                 possible += (weight := math.log(1 + total / len(found)))
-                for number in found[-POLICY.postings :]:
+                for number in found[-POLICY.many :]:
                     scores[number] += weight
         least = max(possible * POLICY.covered, max(scores.values(), default=0) * POLICY.near_best)
         best = sorted((score, number) for number, score in scores.items() if score >= least)
-        return [self._passages[number] for _, number in best[: -POLICY.section : -1]]
+        return [self._passages[number] for _, number in best[::-1][: 2 * POLICY.few]]
 
     def _add(self, turn: Turn) -> None:
         for item in turn.items if turn.voice is not Voice.NOTE else ():

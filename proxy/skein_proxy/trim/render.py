@@ -15,7 +15,7 @@ from skein_proxy.trim.actions import Act
 from skein_proxy.trim.blocks import Block
 from skein_proxy.trim.changes import replaced_lines
 from skein_proxy.trim.conversation import REASONING, Kind, Place
-from skein_proxy.trim.draft import Draft, edit_of
+from skein_proxy.trim.draft import ChangedFile, Draft, edit_of
 from skein_proxy.trim.journal import Entry, ending_of
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.recall import Recalled
@@ -67,7 +67,7 @@ class _Renderer:
             passages = [each.passage for each in group]
             side[host] += self._wording.recalled(passages)
             self._traces[host.turn] += (
-                Trace(each.item.turn, Held.PASSAGE, [each], each.item.tokens_in(each.text))
+                Trace(each.item.turn, Held.EXCERPT, [each.text], each.item.tokens_in(each.text))
                 for each in passages
             )
             self._reasons.setdefault(host, Reason.RECALL)
@@ -75,7 +75,7 @@ class _Renderer:
         return {turn.number: self._turn(turn) for turn in turns}
 
     def _turn(self, turn: Turn) -> Shown:
-        """Call it for each turn in order."""
+        """Render one turn. Call it for each in order, since one may owe the next a note."""
         own = {item: edit for item in turn.items if (edit := self._own(turn, item))}
         # No marker goes into the model's words, so the message after them tells of the gap.
         self._owes_note |= any(map(turn.is_the_models, own))
@@ -123,12 +123,14 @@ class _Renderer:
         if not host.results:
             return Trace(turn.number, Held.NAME)
         entries = [entry for entry in turn.entries or () if entry in self._kept]
-        return Trace(turn.number, Held.ENTRY, entries, sum(each.size.tokens for each in entries))
+        tokens = sum(entry.size.tokens for entry in entries)
+        return Trace(turn.number, Held.ENTRY, [entry.text for entry in entries], tokens)
 
     def _carrier(self, folded: Sequence[Turn], can_do_without: bool) -> list[Turn]:
-        """The first short call, since that stays the same as the stretch grows; else the smallest.
+        """Choose the folded turn whose result will hold the journal; none if all are too large.
 
-        An edit comes last, because a later one can make its arguments untrue.
+        The first short call is best, since it stays the same as the stretch grows. An edit comes
+        last, because a later one can make its arguments untrue.
         """
         turns = [turn for turn in folded if all(call.results for call in turn.calls)]
         given = {turn: list(filter(turn.is_call, turn.items)) for turn in turns}
@@ -167,7 +169,7 @@ class _Renderer:
         return before if host.calls_before >= calls.stop else after
 
     def _place_working_set(self, end: tuple[Item, list[Line]] | None) -> None:
-        paths = self._things[str]
+        paths = [each.path for each in self._things[ChangedFile]]
         is_news = any(
             self._facts.turns[self._facts.changed[path].turn] not in self._kept for path in paths
         )
@@ -187,7 +189,7 @@ class _Renderer:
             self._traces[item.turn] += [
                 *(Trace(self._facts.changed[path].turn, Held.NAME) for path in paths if is_news),
                 *(
-                    Trace(each.source.call.turn, Held.EXCERPT, [each], each.tokens)
+                    Trace(each.source.call.turn, Held.EXCERPT, [each.text], each.tokens)
                     for each in blocks
                 ),
             ]
@@ -241,12 +243,11 @@ class _Renderer:
         ):
             return self._as_of_now(call, item, None)
         ending = ending_of(call) if item is call.main_result else ""
-        lines = [quoted(item, ending)] * bool(ending) + self._wording.quotations(item, entries)
+        lines = [quoted(item, ending)] if ending else []
+        lines += self._wording.quotations(item, entries)
         left_out = (each for each in self._draft.entries_of(call)[1:] if each not in self._kept)
-        is_whole = outcome.is_whole and not any(each.item is item for each in left_out)
-        lines += [self._wording.marker(self._draft.gap_markers(item)[0])] * (
-            not (is_whole and lines)
-        )
+        if not (lines and outcome.is_whole) or any(each.item is item for each in left_out):
+            lines.append(self._wording.marker(self._draft.gap_markers(item)[0]))
         edit = edit_of(item, *together(lines), Reason.OLD_RESULT)
         return self._as_of_now(call, item, edit) if call.action.changes else edit
 
@@ -268,6 +269,6 @@ class _Renderer:
 
 
 def _hosts_in(turn: Turn) -> list[Item]:
-    """Where a note can go in a user turn. With no text, it takes an image's place."""
+    """Return the items of a user turn that can take a note: its texts, or else its images."""
     texts = [item for item in turn.items if item.kind is Kind.TEXT]
     return texts or turn.items if turn.voice is Voice.REQUEST else []

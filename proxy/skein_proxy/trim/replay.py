@@ -33,12 +33,13 @@ _WORK = (Kind.RESULT, Kind.ARGUMENTS, Kind.INPUT, Kind.MEDIA)
 
 
 class Replay:
-    """Its sizes leave out the system prompt and tools."""
+    """A history and its prompt, step by step. Sizes leave out the system prompt and tools."""
 
     def __init__(self, costs: Costs, room: Size) -> None:
         self.facts, self.prompt, self.is_squeezed = Facts(room), Layout(), False
         self._draft = Draft(self.facts, costs, Library())  # with what one cut hands on to the next
-        self._uncut: Layout | None = None  # the prompt before a cut for an oversized step
+        # The prompt as it was before a cut that had to shorten the newest step.
+        self._before_oversized: Layout | None = None
         self._tokens = 0, 0  # in all messages so far, before the last step and with it
 
     def fork(self, costs: Costs) -> "Replay":
@@ -50,7 +51,7 @@ class Replay:
         return twin
 
     def era_starts(self, messages: Sequence[Message], steps: Sequence[range]) -> set[int]:
-        """Which of these next steps begin an era."""
+        """Return the positions, among these next steps, of those that begin an era."""
         length = max(POLICY.era, POLICY.era_rooms * self.facts.room_in_tokens)
         sizes = (self._tokens_in(messages, step) for step in steps[:-1])
         starts = (self._tokens[0], *accumulate(sizes, initial=self._tokens[1]))
@@ -73,14 +74,14 @@ class Replay:
         facts, since = self.facts, self.facts.last_by_user
         if not (turns := self.take_in(messages, steps)):
             return
-        before = _copy_of(self._uncut) if self._uncut else self.prompt
+        before = _copy_of(self._before_oversized) if self._before_oversized else self.prompt
         self._append(before, turns, since)
         self.prompt = before
         if begins_era:
-            self._draft = Draft(
-                facts, self._draft.costs, self._draft.library, stock=self._new_stock()
-            )
-            self.prompt, self._uncut, self.is_squeezed = self._cut(Layout()), None, False
+            costs, library = self._draft.costs, self._draft.library
+            self._draft = Draft(facts, costs, library, stock=self._new_stock())
+            self.prompt = self._cut(Layout())
+            self._before_oversized, self.is_squeezed = None, False
             return
         if before.seam is not None and before.size.within(facts.room) and turns[-1].by_user:
             self.prompt = with_recall(self._draft, before)
@@ -88,16 +89,16 @@ class Replay:
             self.prompt = self._cut(before)
             recent = (
                 self._draft.pushed_out
-                if self._uncut
+                if self._before_oversized
                 else facts.turns[before.seam : turns[0].number]
             )
-            self._uncut = before if any(map(self._is_shortened, facts.newest)) else None
-            self._draft.pushed_out = recent[-POLICY.furthest :] if self._uncut else ()
+            self._before_oversized = before if any(map(self._is_shortened, facts.newest)) else None
+            self._draft.pushed_out = recent[-POLICY.furthest :] if self._before_oversized else ()
 
     def squeeze(self, most: Size) -> None:
-        """Cut old material, if that brings the prompt nearer to `most` and spares the rest."""
+        """Cut old material to bring the prompt nearer to `most`, unless that shortens a text."""
         old = self.prompt
-        if self._uncut is None and not old.size.within(most) and self.facts.turns:
+        if self._before_oversized is None and not old.size.within(most) and self.facts.turns:
             new = self._cut(old, most)
             shortened = (what for what, keep in new.kept.items() if keep.edit and what in old.kept)
             is_intact = all(old.kept[what].edit for what in shortened)
@@ -105,10 +106,11 @@ class Replay:
                 self.prompt, self.is_squeezed = new, True
 
     def uncut(self) -> list[Shown]:
+        """Return every turn of the history, whole."""
         return [shown_as(self._draft, turn, {}, Reason.RECENT) for turn in self.facts.turns]
 
     def _append(self, prompt: Layout, turns: Sequence[Turn], since: int) -> None:
-        """`since` is where the user last spoke before these turns."""
+        """Add whole turns to a prompt. `since` is where the user last spoke before them."""
         draft = dataclasses.replace(self._draft, kept=prompt.kept)
         # Once the user speaks again, the template may hide the reasoning in between.
         aged = range(since, turns[0].number) if self.facts.last_by_user != since else ()
@@ -132,10 +134,8 @@ class Replay:
 
     def _cut(self, before: Layout, squeeze: Size | None = None) -> Layout:
         carried, facts = self._draft, self.facts
-        carried.candidates, carried.stock = (
-            carried.candidates.with_turns(facts),
-            carried.stock.with_turns(facts),
-        )
+        carried.candidates = carried.candidates.with_turns(facts)
+        carried.stock = carried.stock.with_turns(facts)
         draft, prompt = cut(carried, before, squeeze)
         carried.stock = carried.stock.pruned(
             draft.blocks_in_view(),
@@ -154,7 +154,7 @@ class Replay:
         return Stock(turns=max(len(turns) - count - 1, 0))
 
     def _is_shortened(self, turn: Turn) -> bool:
-        """Whether one of its calls or results is not whole in the prompt."""
+        """Return True if one of the turn's calls or results is not whole in the prompt."""
         keeps = (self.prompt.kept.get(item) for item in turn.items if item.kind in _WORK)
         return turn.voice is Voice.WORK and any(
             not keep or (keep.edit and keep.edit.reason is Reason.TOO_LARGE) for keep in keeps
@@ -163,7 +163,7 @@ class Replay:
     def _tokens_in(self, messages: Sequence[Message], step: range) -> int:
         counts = self._draft.costs.counts
         pieces = (piece for index in step for piece in messages[index].pieces)
-        return len(step) * POLICY.few + sum(sum(counts[piece.text]) for piece in pieces)
+        return len(step) * POLICY.framing + sum(sum(counts[piece.text]) for piece in pieces)
 
 
 def _copy_of(prompt: Layout) -> Layout:

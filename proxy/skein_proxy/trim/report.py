@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, StrEnum, auto
-from typing import Protocol
 
 from msgspec import Struct
 
@@ -72,19 +71,15 @@ class Held(Enum):
 
     NAME = auto()  # the name of its tool or its file
     ENTRY = auto()  # an entry in the journal
-    EXCERPT = auto()  # an excerpt in the working set
-    PASSAGE = auto()  # a passage that was recalled because it matches a request
-
-
-class HasText(Protocol):
-    @property
-    def text(self) -> str: ...
+    EXCERPT = auto()  # an excerpt in the working set, or a passage that was recalled
 
 
 class Trace(Struct, frozen=True, gc=False):
+    """What one message holds of another turn."""
+
     turn: int  # its number
     held: Held
-    parts: Sequence[HasText] = ()
+    texts: Sequence[str] = ()
     tokens: int = 0
 
 

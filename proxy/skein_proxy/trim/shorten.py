@@ -17,6 +17,7 @@ from skein_proxy.trim.size import SLICE, UNLIMITED, Size, bulk, json_bytes, slic
 from skein_proxy.trim.terms import terms_in
 from skein_proxy.trim.text import Span, is_code, joined, lines
 
+_DEEPEST = 16  # levels of nesting that shortened arguments keep
 _NUMBER = re.compile(r"\w*\d\w*")
 _WORD = re.compile(r"[^\W\d_]{3,}")
 
@@ -37,7 +38,7 @@ def shorten_text(
     # About how many characters will fit.
     length = int(min(len(text) * room.tokens / max(sum(counts), 1), room.guard_bytes))
     terms = terms_in(request)
-    longest = min(max(length // POLICY.quoted, POLICY.telling), POLICY.short)
+    longest = min(max(int(length * POLICY.finds), POLICY.telling), POLICY.short)
     sought = sorted(terms, key=lambda term: (-len(term), term))[: POLICY.few]
     spans = list(lines(text, longest, max(POLICY.most_read, 2 * length), sought))
     parts = [text[start:end] for start, end in spans]
@@ -46,11 +47,10 @@ def shorten_text(
     code, times = is_code(parts), Counter(shapes)
 
     # In code, a dull run has one shape. Elsewhere it may have any of the text's usual shapes.
-    kinds = [shape if code or times[shape] < POLICY.few else "" for shape in shapes]
+    kinds = [shape if code or times[shape] < POLICY.repeats else "" for shape in shapes]
     runs = (list(run) for _, run in groupby(range(len(parts)), kinds.__getitem__))
-    dull = {at for run in runs if len(run) >= POLICY.few for at in run}
-    quarter = room * (1 / POLICY.quoted)
-    sieve.take_ends(quarter * (1 / 2))
+    dull = {at for run in runs if len(run) >= POLICY.repeats for at in run}
+    sieve.take_ends(room * (POLICY.finds / 2))
     errors = (
         {}
         if code
@@ -58,7 +58,7 @@ def shorten_text(
     )
     odd = () if code else _odd_lines(shapes, times)
     for places in (sorted(errors.values()), _matches(parts, terms, sieve.taken), odd):
-        sieve.take_around(places, quarter)
+        sieve.take_around(places, room * POLICY.finds)
     sieve.take_ends(room, skipped=dull)
     sieve.take_ends(room)
     return sieve.as_text(gaps)
@@ -67,7 +67,8 @@ def shorten_text(
 def shorten_arguments(text: str, counts: Sequence[int], room: Size) -> str:
     """Arguments that are still a JSON object, within `room` even if the densest part is kept."""
     density = max(
-        count / len(part.encode()) for part, count in zip(slices(text), counts, strict=True)
+        (count / len(part.encode()) for part, count in zip(slices(text), counts, strict=True)),
+        default=0,
     )
     try:
         value = msgspec.json.decode(text, type=dict[str, Any])
@@ -76,7 +77,7 @@ def shorten_arguments(text: str, counts: Sequence[int], room: Size) -> str:
     # It was counted with spaces, and is sized without.
     density *= len(text.encode()) / json_bytes(value)
     budget = min(int(room.tokens / density) if density else UNLIMITED, room.guard_bytes)
-    return msgspec.json.encode(_shrink(value, budget, POLICY.section)).decode()
+    return msgspec.json.encode(_shrink(value, budget, _DEEPEST)).decode()
 
 
 class _Sieve:
@@ -91,7 +92,10 @@ class _Sieve:
         self.taken: set[int] = set()
 
     def take_ends(self, budget: Size, skipped: Set[int] = frozenset()) -> None:
-        """From both ends in turn. An end stops at a line that does not fit, unless it is base64."""
+        """Take lines from both ends in turn.
+
+        An end stops at the first line that does not fit, but skips one that looks like base64.
+        """
         floor, count = self._floor(budget), len(self._spans)
         ends = [iter(range(count)), reversed(range(count))]
         while ends:
@@ -156,7 +160,7 @@ class _Sieve:
         return before + after
 
     def _tokens_in(self, start: int, end: int) -> float:
-        """Each slice's count is shared among its parts."""
+        """Estimate a span's tokens from the counts of the slices that it overlaps."""
         tokens = 0.0
         for at in range(start // SLICE, -(-end // SLICE)):
             first, last = max(start, at * SLICE), min(end, (at + 1) * SLICE)
@@ -177,7 +181,7 @@ def _matches(parts: Sequence[str], terms: Set[str], taken: Set[int]) -> list[int
 
 
 def _odd_lines(shapes: Sequence[str], times: Counter[str]) -> Iterator[int]:
-    """Lines in words that the text hardly has, where nearly all lines are in its usual words."""
+    """Yield the lines with many more rare words than the text's usual line, oddest first."""
     words = {shape: set(_WORD.findall(shape)) for shape in times}
     spread = Counter(chain.from_iterable(words[shape] for shape in shapes))
     rare = {shape: sum(spread[word] <= 2 for word in words[shape]) for shape in times}

@@ -58,7 +58,7 @@ class Template(Struct, frozen=True):
 
 
 class Costs(Struct, frozen=True):
-    """Where a method takes `old`, it says that a user message follows."""
+    """Prices the parts of a conversation. `old` means that a user message comes after the part."""
 
     template: Template
     counts: Mapping[str, Sequence[int]]  # text -> the tokens in each of its slices

@@ -16,7 +16,7 @@ from skein_proxy.trim import markers
 from skein_proxy.trim.actions import Act, Action, Arguments, action_of, written_call
 from skein_proxy.trim.conversation import Kind, Place
 from skein_proxy.trim.names import paths_in
-from skein_proxy.trim.outcomes import Outcome, outcome_of, relayed_in
+from skein_proxy.trim.outcomes import Effect, Outcome, outcome_of, relayed_in
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import SLICE, Size, bulk, json_bytes, slices
 
@@ -105,6 +105,16 @@ class Call:
         if self.action.act is not Act.READ or own:
             return self.action.files
         return list(dict.fromkeys([*self.action.files, *paths_in(self.result[: POLICY.most_read])]))
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether its files now have the text that it gave. The user may have altered an edit."""
+        return self.outcome.effect is Effect.MADE and self.relayed[:1] in ("", "<")
+
+    @property
+    def is_from_user(self) -> bool:
+        """Whether its relayed words are the user's. A tagged block may be the agent's own."""
+        return not self.relayed.startswith("<") or "user" in self.relayed.lower()
 
     @property
     def main_result(self) -> Item | None:

@@ -29,7 +29,7 @@ def terms_in(text: str) -> set[str]:
     return stems if text.isascii() else stems.union(_PAIR.findall(text))
 
 
-@lru_cache(POLICY.era // POLICY.few)
+@lru_cache(1 << 15)
 def _stem(word: str) -> str:
     """Endings that the script's commonest language does not have are cut off by length."""
     if not word.isalpha() and word.isascii():

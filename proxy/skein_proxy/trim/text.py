@@ -72,7 +72,7 @@ def clipped(text: str, length: int = POLICY.line) -> str:
 
 def is_code(parts: Sequence[str]) -> bool:
     """Whether these lines are source code, as opposed to prose or a program's output."""
-    sample = parts[:: len(parts) // POLICY.postings + 1]
+    sample = parts[:: len(parts) // POLICY.many + 1]
     return sum(bool(CODE.search(part)) for part in sample) > len(sample) * POLICY.covered
 
 

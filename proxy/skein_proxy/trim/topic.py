@@ -31,7 +31,10 @@ class Section(Struct, frozen=True, gc=False, eq=False):
 
 
 class Topic:
-    """`talk` counts the turns that had each word. A word that few sections have weighs more."""
+    """A weight for each word, from `talk`, which counts the turns that had it.
+
+    A word that few sections have weighs more.
+    """
 
     def __init__(self, talk: Mapping[str, float], sections: Sequence[Section]) -> None:
         spread = Counter(chain.from_iterable(section.words for section in sections))
@@ -42,34 +45,36 @@ class Topic:
         }
 
     def in_text(self, section: Section) -> float:
-        """About the mean weight of its words. The sum is spread wider, so that a few say little."""
-        return sum(map(self._weights.__getitem__, section.words)) / (
-            len(section.words) + POLICY.few
-        )
+        """Return the mean weight of a section's words, lowered if it has only a few."""
+        weight = sum(map(self._weights.__getitem__, section.words))
+        return weight / (len(section.words) + POLICY.few)
 
     def in_file_name(self, section: Section) -> float:
         return max(map(self.in_words, section.files), default=0)
 
     def in_words(self, words: Sequence[str]) -> float:
-        """For the words of one name."""
+        """Return the mean weight of the words in one name."""
         return sum(self._weights.get(word, 0) for word in words) / (len(words) + 1 / 2)
 
 
 def talk_of(turn: Turn, arguments: Iterable[str]) -> set[str]:
     """What a turn adds to the topic."""
-    said = "" if turn.voice is Voice.NOTE else turn.text[-POLICY.long * POLICY.quoted :]
+    said = "" if turn.voice is Voice.NOTE else turn.text[-4 * POLICY.long :]
     short = (text for text in arguments if len(text) <= POLICY.short and "\n" not in text)
     given = _FOLDERS.sub("", " ".join(short))
     return {*words_in(given), *words_in(said), *files_in(f"{given} {said}")}
 
 
 def words_of_file(name: str) -> tuple[str, ...]:
-    """Words do not tell db.go from io.go, or step_1.sql from step_2.sql, so those count whole."""
+    """Return the words in a file's name.
+
+    Words do not tell db.go from io.go, or step_1.sql from step_2.sql, so such a name is a word too.
+    """
     stem = name.rpartition(".")[0]
     words = words_in(stem)
     return words if words and not any(map(str.isdigit, stem)) else (*words, name)
 
 
 def words_in(text: str) -> tuple[str, ...]:
-    """In a fixed order, so that sums over them come out the same in every process."""
+    """Return the distinct words in order, so that sums over them are alike in every process."""
     return tuple(dict.fromkeys(word.lower().rstrip("s") for word in _WORD.findall(text)))

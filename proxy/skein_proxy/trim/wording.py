@@ -1,5 +1,6 @@
 """The text of the journal, the working set and recalled passages, line by line."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
@@ -19,9 +20,11 @@ from skein_proxy.trim.text import clipped, joined
 
 Line = tuple[str, int]  # a text, and about its tokens
 
+_FLUSH_LEFT = re.compile(r"^\S", re.MULTILINE)
+
 
 class Wording:
-    """`seam` is the number of the first turn that stands after the working set."""
+    """Writes the lines that a cut adds to the prompt. `seam` is a turn's number."""
 
     def __init__(self, draft: Draft, seam: int) -> None:
         self._draft, self._facts, self._seam = draft, draft.facts, seam
@@ -47,7 +50,7 @@ class Wording:
         """For a user message: the names of the tools and files, and nothing of their output."""
         names = dict.fromkeys(
             " ".join([call.name, *call.action.files[:1]])
-            + f": {markers.FAILED}" * call.outcome.failed
+            + (f": {markers.FAILED}" if call.outcome.failed else "")
             for turn in turns
             for call in turn.calls
         )
@@ -76,33 +79,43 @@ class Wording:
                 yield text, item.tokens_in(text) + 1
 
     def changed_files(self, paths: Sequence[str]) -> Line:
-        """A long folder that they are all in is named once."""
+        """List the changed files. A long folder that they are all in is named once."""
         folder = commonprefix(paths).rpartition("/")[0] + "/"  # noqa: RUF071
         folder = folder if len(paths) > 1 and len(folder) > POLICY.telling else ""
         names = ", ".join(path.removeprefix(folder) for path in sorted(paths))
-        return _plain(f"{markers.FILES_CHANGED} {f'in {folder}: ' * bool(folder)}{names}]")
+        place = f"in {folder}: " if folder else ""
+        return _plain(f"{markers.FILES_CHANGED} {place}{names}]")
 
     def excerpts(self, blocks: Iterable[Block]) -> Iterator[Line]:
-        """Together by file, and the file that was last in use comes last."""
+        """Write the excerpts together by file, with the file that was last in use at the end.
+
+        Edits of one file that follow each other share a heading.
+        """
         by_source: dict[Origin, list[Block]] = defaultdict(list)
         for block in sorted(blocks, key=lambda each: (each.source.call.number, each.position)):
             by_source[block.source].append(block)
         newest = {_subject(source.call): source.call.number for source in by_source}
-        yield from [self.marker(markers.EXCERPTS)] * bool(by_source)
+        sources = sorted(by_source, key=lambda each: newest[_subject(each.call)])
+        if sources:
+            yield self.marker(markers.EXCERPTS)
+        for heading, group in groupby(sources, lambda each: self._source(each.call, each.item)):
+            yield heading
+            yield from self._runs([block for source in group for block in by_source[source]])
+
+    def _runs(self, blocks: Sequence[Block]) -> Iterator[Line]:
+        """Each run of neighbouring blocks, with a mark wherever text is missing."""
         gap = markers.INDENT + markers.GAP, self.marker(markers.GAP)[1]
-        for source in sorted(by_source, key=lambda each: newest[_subject(each.call)]):
-            yield self._source(source.call, source.item)
-            own = by_source[source]
-            for _, group in groupby(enumerate(own), lambda pair: pair[1].position - pair[0]):
-                run = [block for _, block in group]
-                if run[0].position:
-                    at_line = markers.INDENT + markers.AT_LINE.format(run[0].line)
-                    yield _plain(at_line) if run[0].line else gap
-                yield quoted(source.item, "".join(block.text for block in run))
-            yield from [gap] * (own[-1].position < source.length - 1)
+        places = {block: (block.source, block.position - at) for at, block in enumerate(blocks)}
+        for _, (first, *rest) in groupby(blocks, places.get):
+            if first.position or first is not blocks[0]:
+                at_line = markers.INDENT + markers.AT_LINE.format(first.line)
+                yield _plain(at_line) if first.line else gap
+            yield quoted(first.source.item, "".join(block.text for block in (first, *rest)))
+        if blocks[-1].position < blocks[-1].source.length - 1:
+            yield gap
 
     def recalled(self, passages: Iterable[Passage]) -> Iterator[Line]:
-        """In their order, each under its source."""
+        """Write recalled passages in their order, each under its source."""
         yield self.marker(markers.RECALLED)
         for passage in sorted(passages, key=lambda each: (each.item.place, each.start)):
             item, call = passage.item, self._facts.call_of(passage.item)
@@ -119,13 +132,14 @@ class Wording:
         if action.changes and not is_result:
             source = markers.WRITTEN_TO.format(clipped(short_paths(", ".join(action.files))))
         is_changed = any(edit.turn < self._seam for edit, _ in self._facts.changes_after(call))
-        return _plain(source + f" {markers.CHANGED_SINCE}" * is_changed + ":")
+        return _plain(f"{source} {markers.CHANGED_SINCE}:" if is_changed else f"{source}:")
 
 
 def quoted(item: Item, text: str) -> Line:
-    """Indented, so that it cannot pass for the model's words or for a step's line."""
-    lines = [markers.INDENT * bool(line) + line for line in text.strip("\n").splitlines()]
-    return "\n".join(lines), item.tokens_in(text) + len(lines)
+    """Indent a text, so that it cannot pass for the model's words or for a step's line."""
+    lines = [line and markers.INDENT + line for line in text.strip("\n").splitlines()]
+    # The indent is a token of its own only where the line had none.
+    return "\n".join(lines), item.tokens_in(text) + len(_FLUSH_LEFT.findall(text))
 
 
 def together(lines: Sequence[Line], between: str = "\n") -> Line:
