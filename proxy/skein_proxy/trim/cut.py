@@ -24,7 +24,7 @@ class Row(Struct, frozen=True):
     propose: Callable[[Draft], passes.Proposals]
     reason: Reason  # for the report
     max_share: float = 1  # what the pass may take, in this row and any earlier one
-    fill_to: float | None = 1  # how full it may make the prompt,
+    fill_to: float | None = 1  # how full it may make the prompt (None is DEPTH),
     min_share: float = 0  # unless that would give it less than this
     misses: int = POLICY.few  # the pass ends after this many proposals in a row that do not fit
     # Another pass whose spending counts against `max_share`.

@@ -48,6 +48,8 @@ class Facts:
         self.has_calls = False
         self.calls = 0
         self.last_by_user = -1  # the number of the turn with the latest user message
+        self.whole = Size()  # of the prompt with no cut
+        self._hidden = Size()  # how much of that the template will hide once the user speaks
         self._long_texts: list[Item] = []  # the last few distinct ones, newest first
         self._opening = 0  # how many requests came before the first reply
         self._named: set[str] = set()  # files that the user's requests name
@@ -80,6 +82,7 @@ class Facts:
                 self.summary, self.unanswered = turn if is_first else self.summary, turn
             for call in turn.calls:
                 self._add_call(turn, call)
+            self._add_size(turn)
             self._add_items(turn)
             self.turns.append(turn)
         # A step may have any number of user or system messages.
@@ -248,6 +251,16 @@ class Facts:
             if call.outcome.effect is Effect.MADE:
                 self.changed.pop(change.path, None)
                 self.changed[change.path] = call
+
+    def _add_size(self, turn: Turn) -> None:
+        # Two turns that are parts of one message both have its bytes.
+        is_shared = self.turns and turn.messages[0] in self.turns[-1].messages
+        self.whole += Size(turn.frames.tokens) if is_shared else turn.frames
+        for item in turn.items:
+            self.whole += item.size
+            self._hidden += item.size - item.old_size
+        if turn.by_user:
+            self.whole, self._hidden = self.whole - self._hidden, Size()
 
     def _add_items(self, turn: Turn) -> None:
         """Index a turn's long texts: results, pastes, and a reply that takes most of the room."""

@@ -120,7 +120,7 @@ def long_texts(draft: Draft) -> Proposals:
 
 
 def file_in_hand(draft: Draft) -> Proposals:
-    """The newest long read of a file that the last few turns changed: whole, or not at all."""
+    """The newest long read of a file that the last few turns changed, if all of it fits."""
     reads = draft.facts.being_edited()[:1]
     return (draft.whole(draft.facts.turns[item.turn], [item]) for item in reads)
 

@@ -96,7 +96,7 @@ def plan(
         for squeeze in squeezes:
             if step.start < squeeze.messages <= last[-1].stop:
                 replay.squeeze(squeeze.limit - (limit - room))
-    return _outcome(replay, messages, fixed, costs.of_conversation(conversation), limit)
+    return _outcome(replay, messages, fixed, limit)
 
 
 def _steady_room(limit: Size, fixed: Size) -> Size:
@@ -110,10 +110,10 @@ def _steady_room(limit: Size, fixed: Size) -> Size:
 
 
 def _outcome(
-    replay: Replay, messages: Sequence[Message], fixed: Size, whole: Size, limit: Size
+    replay: Replay, messages: Sequence[Message], fixed: Size, limit: Size
 ) -> Trim | CannotFit:
-    """Return the replay's last prompt, message by message. `whole` is the size with no cut."""
-    facts, size = replay.facts, fixed + replay.prompt.size
+    """Return the replay's last prompt, message by message."""
+    facts, whole, size = replay.facts, fixed + replay.facts.whole, fixed + replay.prompt.size
     shown, seam = list(replay.prompt.shown.values()), replay.prompt.seam
     if whole.within(limit) and not replay.is_squeezed:
         # It may have been over before the template hid its reasoning.
