@@ -27,6 +27,10 @@ def bash(command):
         (f'python3 -c "{WRITER}"', ["src/a.py"]),
         (f"cat > fix.py <<'EOF'\n{WRITER}\nEOF\npython fix.py", ["fix.py", "src/a.py"]),
         ("apply_patch <<'EOF'\n*** Update File: a.py\n*** Move to: b.py\nEOF", ["a.py", "b.py"]),
+        ("# Let's write a -> b.py\nsed 's/a/b/' -i a.py && ruff format --check .", ["a.py"]),
+        ("cd web && perl -0pi -e 's/a/b/' a.py", ["web/a.py"]),
+        ("cat > 'app/[id]/my page.tsx' <<EOF\nx\nEOF", ["app/[id]/my page.tsx"]),
+        ("(Get-Content a.py) -replace '3','6' | Set-Content src\\a.py", ["src\\a.py"]),
         ("cp a.py /tmp/backup/", []),
         ("git checkout -b fix && git restore --staged a.py", []),
         ("pip install 'requests>2.28' 2>/dev/null", []),
@@ -38,6 +42,20 @@ def bash(command):
 )
 def test_the_files_that_a_command_changes(command, paths):
     assert [change.path for change in bash(command).changes] == paths
+
+
+@pytest.mark.parametrize(
+    ("words", "paths"),
+    [(["rg", "-n", "=> res.json", "src"], []), (["bash", "-lc", "echo 'x' > a.py"], ["a.py"])],
+)
+def test_a_command_that_is_a_list_keeps_its_words_apart(words, paths):
+    action = action_of("shell", [("command", word) for word in words])
+    assert [change.path for change in action.changes] == paths
+
+
+def test_one_call_may_edit_several_files():
+    edits = [[("filePath", path), ("old", "x"), ("new", "y")] for path in ("a.py", "b.py")]
+    assert action_of("multi_replace", edits[0] + edits[1]).files == ["a.py", "b.py"]
 
 
 def test_each_here_document_goes_to_its_own_file():

@@ -201,6 +201,16 @@ def test_what_a_giant_result_pushed_out_returns(api):
     assert send(messages + steps([80], 20), api=api).messages[: len(before)] == before
 
 
+@on_every_api
+def test_what_a_giant_write_pushed_out_returns(api):
+    source = "\n".join(f"def part_{n}(server):\n    return {n}" for n in range(3000))
+    files = [code(30, n) for n in range(7)]
+    messages = opening() + [m for n, text in enumerate(files) for m in step(n, text)]
+    messages += step(70, "ok", tool="write", arguments={"path": "big.py", "content": source})
+    sent = send(messages + steps([80], 20), 7168, api=api)
+    assert all(text in sent.text for text in files)
+
+
 def test_a_giant_task_is_shortened_once_so_that_steps_can_follow():
     prompts = [send([user(prose(9000)), *steps(range(turn), 30)]) for turn in range(1, 30)]
     assert all(sent.messages[0] == prompts[0].messages[0] for sent in prompts)
@@ -252,6 +262,40 @@ def test_a_spec_that_the_task_names_outlasts_the_bodies_of_writes(api, tested):
     assert spec in sent.said_by("tool")
     assert sum("check_" in call["function"]["arguments"] for call in sent.calls) <= 2
     assert all(f"m{n}.py" in sent.body.decode() for n in range(1, 10))
+
+
+SPEC = [prose(120, 77), prose(120, 78)]
+
+
+@on_every_api
+@pytest.mark.parametrize(
+    "start",
+    [
+        [
+            user("Build what spec.md says."),
+            *step(0, SPEC[0], arguments={"path": "docs/SPEC.md", "limit": 10}),
+            *step(1, SPEC[1], arguments={"path": "docs/SPEC.md", "offset": 10}),
+        ],
+        [
+            user("Plan the port."),
+            *step(0, "ok", tool="write", arguments={"path": "PLAN.md", "text": "\n".join(SPEC)}),
+            assistant("I wrote a plan."),
+            user("Good, follow PLAN.md."),
+        ],
+    ],
+    ids=["read in two parts", "written by the model"],
+)
+def test_all_of_a_named_document_stays(api, start):
+    body = send(start + findings(range(2, 60)), 7168, api=api).body.decode()
+    assert all(line in body for part in SPEC for line in part.splitlines())
+
+
+def test_the_to_do_list_outranks_newer_calls_of_other_tools():
+    todo = {"todos": [f"Step {n}: {prose(8, n)}" for n in range(5)]}
+    others = [m for n in range(20) for m in step(n, prose(60, n), tool=f"mcp_{chr(97 + n)}")]
+    messages = opening() + steps([80]) + step(92, "ok", tool="TodoWrite", arguments=todo) + others
+    sent = send(messages + steps(range(30, 60)))
+    assert todo in [json.loads(call["function"]["arguments"]) for call in sent.calls]
 
 
 def test_the_agents_summary_stays_while_it_is_small():

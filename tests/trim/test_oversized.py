@@ -98,3 +98,11 @@ def test_the_task_stays_whole_beside_many_large_results(api):
     assert send(
         [task, *step(1, *(code(300, n) for n in range(6)))], CEILING, api=api
     ).text.startswith(task["content"])
+
+
+def test_the_function_that_the_request_names_stays_with_its_body(api):
+    body = "\n".join(f"    total = add(total, {MODULES[n % 7]}[{n}])" for n in range(15))
+    function = f"def check_server_window(server):\n{body}"
+    source = f"{code(1500, 1)}\n{function}\n{code(1500, 2)}"
+    messages = [user("Fix check_server_window."), *step(1, source)]
+    assert function in send(messages, CEILING, api=api).text

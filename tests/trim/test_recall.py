@@ -101,3 +101,21 @@ def test_a_call_that_is_repeated_again_and_again_gets_its_earlier_result_once(ap
     for number in range(91, 95):
         messages += step(number, "Unchanged.", arguments=same)
     assert send(messages, api=api).text.count(file) == 1
+
+
+def test_the_lines_beside_an_edited_one_still_return(api):
+    settings = "ZEBRA_TIMEOUT = 30\nZEBRA_RETRIES = 3"
+    edit = {"path": "a.cfg", "old": "ZEBRA_TIMEOUT = 30", "new": "ZEBRA_TIMEOUT = 60"}
+    messages = tool_loop(2) + step(90, f"{settings}\n{prose(99)}", arguments={"path": "a.cfg"})
+    messages += step(91, "ok", tool="edit", arguments=edit) + steps(range(2, 60))
+    text = send([*messages, assistant("Done."), user("How many zebra retries?")], api=api).text
+    assert "ZEBRA_RETRIES = 3" in text.partition(markers.RECALLED)[2]
+    assert "ZEBRA_TIMEOUT = 30" not in text
+
+
+@pytest.mark.parametrize(("path", "returns"), [("/app/src/a.py", True), ("lib/a.py", False)])
+def test_a_note_finds_the_read_of_its_file_under_another_path(api, path, returns):
+    messages = tool_loop(2) + step(90, code(20), arguments={"path": "src/a.py"})
+    messages += steps(range(2, 60))
+    messages += step(91, "File unchanged since last read.", arguments={"path": path})
+    assert (code(20) in send(messages, api=api).messages[-1]["content"]) == returns

@@ -5,8 +5,8 @@ verbatim old lines, then the recent steps. Start at the table in `cut`.
 
     the model    conversation, which every API is read into; size; steps, its turns and calls;
                  splitting, how messages become those
-    the facts    facts, the indexes over the history; actions, shell, changes and outcomes, what
-                 each call did to which file and how it ended
+    the facts    facts and files, the indexes over the history; actions, shell, changes and
+                 outcomes, what each call did to which file and how it ended
     the policy   policy, every share and weight
     the passes   passes, which propose what to keep; draft, what they see. They choose from
                  journal (its entries), blocks, rank and topic (the working set), recall, and

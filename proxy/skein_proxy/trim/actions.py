@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from skein_proxy.trim.changes import Change, changes_in_patch
+from skein_proxy.trim.changes import ANY_FILE, Change, changes_in_patch
 from skein_proxy.trim.names import base_name, paths_in, short_paths
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.shell import Shell, read_command
@@ -62,7 +62,7 @@ _WHOLE = re.compile(r"contents?|(?:file_)?text", re.IGNORECASE)
 _FOLDER = re.compile(r"workdir|cwd|directory")
 _ASIDE = re.compile(r"workdir|cwd|timeout.*|yield.*|max_.*|output_mode|activeForm")
 
-_DRY_RUN = re.compile(r".* --(?:check|dry-run)\b")
+_DRY_RUN = re.compile(r"[^\n;&|]* --(?:check|dry-run)\b")
 _LAST_TAG = re.compile(r"</([\w-]+)>$")
 _ELEMENT = re.compile(r"<(?:parameter=)?([\w-]+)>(.*?)(?:</(?:\1|parameter)>|\Z)", re.DOTALL)
 _NAMED = re.compile(r'<function=([\w-]+)>|"name": ?"([\w-]+)"')
@@ -94,8 +94,8 @@ def action_of(name: str, arguments: Arguments) -> Action:
     words = {word.lower() for word in _NAME_PART.findall(name)}
     act = next((act for act, names in _NAMES.items() if names & words), Act.OTHER)
     paths = [text for text in _under(_PATH, texts) if text and "\n" not in text]
-    command = "" if paths else " ".join(_under(_COMMAND, texts))
-    shell = read_command(command) if command else None
+    command = [] if paths else _under(_COMMAND, texts)
+    shell = read_command(command) if any(command) else None
     changes, place = list(_changes(act, words, paths, shell, texts)), ""
     if shell:
         act, shown = Act.READ if shell.only_looks else Act.COMMAND, [shell.command]
@@ -108,14 +108,15 @@ def action_of(name: str, arguments: Arguments) -> Action:
         act = Act.OTHER if act is Act.EDIT and "update" in words else act  # of a task, say
         act = Act.READ if ("command", "view") in texts else act
         act = Act.OTHER if dict(texts).get("method", "").upper() in _SENDS else act
-        act = Act.DELEGATE if words & {"task", "agent"} and "prompt" in dict(texts) else act
+        act = (
+            Act.DELEGATE
+            if words & {"task", "agent", "subagent"} and "prompt" in dict(texts)
+            else act
+        )
         given = [pair for pair in arguments if pair[1] and not _ASIDE.fullmatch(pair[0])]
         shown = [value if isinstance(value, str) else f"{key}={value}" for key, value in given]
-    files = (
-        [change.path for change in changes]
-        or paths
-        or paths_in(shown[0][: POLICY.long] if shell else "")
-    )
+    written = [change.path for change in changes if change.path != ANY_FILE]
+    files = written or paths or paths_in(shell.command[: POLICY.long] if shell else "")
     label = clipped(short_paths(" ".join([name, *shown])[: POLICY.long]))
     return Action(act, label + place, list(dict.fromkeys(files)), changes, shell)
 
@@ -135,14 +136,16 @@ def _changes(
     whole = _under(_WHOLE, texts)
     if paths and ((old and new) or (act is Act.EDIT and (old or new))):
         yield Change(paths[0], old, new or "".join(whole))
+        yield from (Change(path, old, "") for path in dict.fromkeys(paths) if path != paths[0])
     elif paths and whole and (act is Act.EDIT or "file" in words or len(words) == 1):
         yield Change(paths[0], None, whole[0])
-    elif not (shell and (shell.only_looks or _DRY_RUN.match(shell.command))):
+    elif not (shell and shell.only_looks):
         path = paths[0] if paths else ""
-        patched = [each for _, text in texts for each in changes_in_patch(text, path)]
+        patches = () if shell and _DRY_RUN.match(shell.command) else texts
+        patched = [each for _, text in patches for each in changes_in_patch(text, path)]
         yield from patched or (shell.changes if shell else ())
         if act is Act.EDIT and paths and not patched:
-            yield Change(path, "", "")
+            yield Change(path, "", "", is_revert=("command", "undo_edit") in texts)
 
 
 def _under(keys: re.Pattern[str], texts: Arguments) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+ANY_FILE = "*"  # the path of a change whose files the call does not name
+
 _PATCH_FILE = re.compile(
     r"^(?:\*\*\* (Add|Update|Delete) File: |--- .*\n\+\+\+ (?:b/)?)(.+)\n?", re.MULTILINE
 )

@@ -72,7 +72,7 @@ TABLE = (
         min_share=POLICY.journal_held,
         shares_with=passes.words,
     ),
-    Row(passes.pushed_out, Reason.RECENT, fill_to=POLICY.spare),
+    Row(passes.pushed_out, Reason.RECENT, fill_to=ROOMY),
     RECALL,
     # The working set, and whole turns where there is little to put in it.
     Row(passes.excerpts, Reason.RECORD, fill_to=DEPTH),

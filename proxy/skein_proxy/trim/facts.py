@@ -7,10 +7,11 @@ from collections.abc import Container, Sequence
 from operator import attrgetter
 
 from skein_proxy.trim.actions import Act
-from skein_proxy.trim.changes import Change, replaced_lines
+from skein_proxy.trim.changes import replaced_lines
 from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.files import Files
 from skein_proxy.trim.names import base_name, files_in, same_file
-from skein_proxy.trim.outcomes import Effect, handle_in, has_exit_code, points_back
+from skein_proxy.trim.outcomes import handle_in, has_exit_code, points_back
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Size
 from skein_proxy.trim.steps import TAGGED, Call, Item, Turn, Voice
@@ -22,6 +23,7 @@ _LOADS = re.compile(r"skill|tool.?search", re.IGNORECASE)  # each of its calls b
 _CAPTION = re.compile(
     r"(?:images?|media|screenshots?)\S*(?: \w+){1,4} (?:tool|read)", re.IGNORECASE
 )
+_STOPS = re.compile(r"^\w*(?:kill|stop)|^\S* ?p?kill ", re.IGNORECASE)  # a tool or a command
 _USERS_TAG = re.compile(r"\s*<\w*(?:user|query|task|feedback)")
 
 
@@ -44,7 +46,7 @@ class Facts:
         self.documents: dict[str, Call] = {}  # the newest read of each file that the user named
         self.steering: dict[str, Call] = {}  # the newest small call of each unusual tool
         self.jobs: dict[str, Call] = {}  # the call that started each running job, by its id
-        self.changed: dict[str, Call] = {}  # each changed file's newest change, oldest first
+        self.files = Files()
         self.has_calls = False
         self.calls = 0
         self.last_by_user = -1  # the number of the turn with the latest user message
@@ -53,14 +55,14 @@ class Facts:
         self._long_texts: list[Item] = []  # the last few distinct ones, newest first
         self._opening = 0  # how many requests came before the first reply
         self._named: set[str] = set()  # files that the user's requests name
-        self._changes: dict[str, tuple[tuple[Call, Change], ...]] = {}  # by the file's base name
         self._runs: dict[int, Call] = {}  # each distinct call's last full result
+        self._reads: dict[tuple[str, str], Call] = {}  # by the tool and the file's base name
 
     def fork(self) -> "Facts":
         """A copy that can grow by itself."""
         twin = copy.copy(self)
         for name, value in vars(self).items():
-            if isinstance(value, list | dict | set):
+            if isinstance(value, list | dict | set | Files):
                 setattr(twin, name, value.copy())
         return twin
 
@@ -110,13 +112,13 @@ class Facts:
             if call is None or self.turns[item.turn] in self.newest:
                 return self.turns[item.turn] not in task
             can_be_whole = (item.earlier or item).size.within(room * (1 + POLICY.slack))
-            return can_be_whole and not (self.is_overwritten(call) or self.is_outdated(call))
+            return can_be_whole and not (self.files.is_overwritten(call) or self.is_outdated(call))
 
         return list(filter(holds, self._long_texts))
 
     def being_edited(self) -> list[Item]:
         """The long reads of the file that was last changed, if that was lately, newest first."""
-        edit = next(reversed(self.changed.values()), None)
+        edit = next(reversed(self.files.changed.values()), None)
         reads = (
             self.newest_long_texts()
             if edit and len(self.turns) - edit.turn <= POLICY.recent
@@ -125,7 +127,7 @@ class Facts:
         return [
             item
             for item in reads
-            if (call := self.call_of(item)) and edit in dict(self.changes_after(call))
+            if (call := self.call_of(item)) and edit in dict(self.files.changes_after(call))
         ]
 
     def call_of(self, result: Item) -> Call | None:
@@ -143,27 +145,13 @@ class Facts:
         """Whether the same call has given another result since, in a later turn."""
         return self.last_run(call).turn > call.turn
 
-    def changes_after(self, call: Call) -> list[tuple[Call, Change]]:
-        """Later changes to the files that a call was about, or that a search found."""
-        return [
-            (edit, change)
-            for path in (call.files_shown if self._changes else ())
-            for edit, change in self._changes.get(base_name(path), ())
-            if edit.number > call.number and same_file(path, change.path)
-            # A whole new file says nothing about lines from other files.
-            if change.old is not None or path in call.action.files
-        ]
-
-    def is_overwritten(self, call: Call) -> bool:
-        return any(change.old is None for _, change in self.changes_after(call))
-
     def untrue(
         self, call: Call, item: Item, lines: Sequence[str], since: int = 0
     ) -> Container[int]:
         """Return the positions of the lines that a rerun, or an edit since that turn, replaced."""
         if item.kind is Kind.RESULT and self.is_outdated(call):
             return range(len(lines))
-        changes = [change for edit, change in self.changes_after(call) if edit.turn >= since]
+        changes = [change for edit, change in self.files.changes_after(call) if edit.turn >= since]
         return replaced_lines(lines, changes) if changes else ()
 
     def is_small(self, size: Size) -> bool:
@@ -197,7 +185,11 @@ class Facts:
             self.short_requests.append(turn)
         # A long request names many files in passing, so there only documents count.
         is_short, named = len(turn.text) <= POLICY.short, files_in(turn.text[: POLICY.most_read])
-        self._named.update(name for name in named if is_short or name.endswith(_DOCUMENTS))
+        self._named.update(name.lower() for name in named if is_short or name.endswith(_DOCUMENTS))
+        # A document that the model wrote, and the user then names, is an agreed plan.
+        for name in (name for name in named if is_short and name.endswith(_DOCUMENTS)):
+            if write := self.files.last_whole_write(name):
+                self.documents.setdefault(name.lower(), write)
 
     def _add_call(self, turn: Turn, call: Call) -> None:
         call.turn, call.number = turn.number, self.calls
@@ -206,27 +198,44 @@ class Facts:
         action, result = call.action, call.result
         if call.results:
             self._add_run(call)
-        if action.changes and call.outcome.effect is not Effect.NONE:
-            self._add_changes(call)
+        self.files.add(call)
         if call.relayed:
             self._add_relayed(call)
+        if self.jobs and (
+            _STOPS.search(action.label) or (action.act is Act.COMMAND and has_exit_code(result))
+        ):
+            given = {str(value) for _, value in call.parsed()[1]}
+            for handle in given.union(action.label.split()).intersection(self.jobs):
+                del self.jobs[handle]
         if action.act is Act.READ:
-            for name in self._named.intersection(files_in(" ".join(action.files))):
-                # A call that gives far less than the last read did is a search or a glance.
-                if _size_of(call).tokens * 2 > _size_of(self.documents.get(name, call)).tokens:
-                    self.documents[name] = call
+            self._add_read(call)
         elif action.act is Act.COMMAND:
-            if has_exit_code(result):
-                for _, value in call.parsed()[1]:
-                    self.jobs.pop(str(value), None)
-            if handle := handle_in(result):
-                self.jobs.setdefault(handle, call)
+            if (started := handle_in(result)) and not _STOPS.search(action.label):
+                self.jobs.setdefault(started, call)
         elif action.act is not Act.EDIT and self.is_small(_size_of(call)):
             self.steering[action.label if _LOADS.search(call.name) else call.name] = call
 
+    def _add_read(self, call: Call) -> None:
+        """Record a read of a file that the user named. Each part of a document counts."""
+        for name in self._named.intersection(files_in(" ".join(call.action.files).lower())):
+            known = self.documents.get(name, call)
+            # A call that gives far less than the last read did is a search or a glance.
+            if _size_of(call).tokens * 2 > _size_of(known).tokens:
+                middle = known.result.splitlines()[len(known.result.splitlines()) // 2 :][:1]
+                if name.endswith(_DOCUMENTS) and not all(line in call.result for line in middle):
+                    self.documents[f"{name} {known.signature}"] = known
+                self.documents[name] = call
+
     def _add_run(self, call: Call) -> None:
         """Record a call's result, or link it to the earlier one if it only says "unchanged"."""
-        earlier = self.last_run(call)
+        earlier, files = self.last_run(call), call.action.files
+        if call.action.act is Act.READ and files and not call.action.shell:
+            # The same file may have been read with other arguments.
+            other = self._reads.get(key := (call.name, base_name(files[0])), call)
+            if "unchanged" not in call.result[: POLICY.telling].lower():
+                self._reads[key] = call
+            elif earlier is call and same_file(files[0], other.action.files[0]):
+                earlier = other
         if len(earlier.result) > 2 * len(call.result) and points_back(call.result):
             call.results[0].earlier = earlier.main_result
         else:
@@ -238,19 +247,6 @@ class Facts:
         if key not in self.relayed or self.relayed[key].relayed != call.relayed:
             self.relayed.pop(key, None)
             self.relayed[key] = call
-
-    def _add_changes(self, call: Call) -> None:
-        for change in call.action.changes:
-            name = base_name(change.path)
-            earlier = self._changes.get(name, ())
-            if change.is_revert:
-                undone = (each for _, each in earlier if same_file(each.path, change.path))
-                written = "\n".join(line for each in undone for line in each.added())
-                change = Change(change.path, written, "")
-            self._changes[name] = (*earlier, (call, change))
-            if call.outcome.effect is Effect.MADE:
-                self.changed.pop(change.path, None)
-                self.changed[change.path] = call
 
     def _add_size(self, turn: Turn) -> None:
         # Two turns that are parts of one message both have its bytes.

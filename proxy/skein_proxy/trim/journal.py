@@ -75,7 +75,9 @@ class Candidates(Struct, frozen=True):
         return Candidates(len(facts.turns), best)
 
     def _holds(self, facts: Facts, entry: Entry) -> bool:
-        later = facts.changes_after(entry.call) if entry.call and entry.form is Form.QUOTE else ()
+        later = (
+            facts.files.changes_after(entry.call) if entry.call and entry.form is Form.QUOTE else ()
+        )
         changes = [change for edit, change in later if edit.turn >= self.turns]
         lines = (line.removeprefix("+ ") for line in entry.text.split("\n"))
         return not (changes and replaced_lines(list(lines), changes))

@@ -4,6 +4,7 @@
 or refused its last proposal, so `draft.kept` and `draft.left` are always up to date.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby, islice
 
@@ -13,12 +14,15 @@ from skein_proxy.trim.conversation import REASONING, Kind
 from skein_proxy.trim.draft import ChangedFile, Draft, Heading, Keep, Proposal, Thing
 from skein_proxy.trim.journal import Entry, Form, entries_of
 from skein_proxy.trim.policy import POLICY
-from skein_proxy.trim.recall import Recalled
+from skein_proxy.trim.recall import Passage, Recalled
 from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import Size, bulk, json_bytes
 from skein_proxy.trim.steps import Item, Turn, Voice
+from skein_proxy.trim.text import joined, lines
 
 Proposals = Iterator[Proposal]
+
+_PLANS = re.compile(r"todo|plan|skill", re.IGNORECASE)  # the tools that steer the work most
 
 
 def frame_at_its_least(draft: Draft) -> Proposals:
@@ -100,7 +104,7 @@ def attached_images(draft: Draft) -> Proposals:
 
 def changed_files(draft: Draft) -> Proposals:
     """The names of the changed files, the latest change first."""
-    paths = reversed(draft.facts.changed)
+    paths = reversed(draft.facts.files.changed)
     return (
         [Keep(ChangedFile(path), Size(int(bulk(path)) + 1, json_bytes(path)))] for path in paths
     )
@@ -136,8 +140,9 @@ def steering(draft: Draft) -> Proposals:
     for call in islice(reversed(facts.jobs.values()), POLICY.few):
         yield draft.entries(draft.entries_of(call))
     yield draft.entries(entries_of(facts.summary)) if facts.summary else []
-    for call in (*reversed(facts.documents.values()), *reversed(facts.steering.values())):
-        if not facts.is_overwritten(call):
+    others = sorted(facts.steering.values(), key=lambda call: bool(_PLANS.search(call.name)))
+    for call in (*reversed(facts.documents.values()), *reversed(others)):
+        if not facts.files.is_overwritten(call):
             yield draft.whole(facts.turns[call.turn], call.results)
 
 
@@ -145,7 +150,7 @@ def later_changes(draft: Draft) -> Proposals:
     """The edits of files whose reads are in view, since those lose the lines that were replaced."""
     facts, true = draft.facts, set(draft.candidates.entries)
     reads = (facts.turns[each.turn].call_of(each) for each in draft.kept if isinstance(each, Item))
-    edits = {edit for call in reads if call for edit, _ in facts.changes_after(call)}
+    edits = {edit for call in reads if call for edit, _ in facts.files.changes_after(call)}
     for edit in sorted(edits, key=lambda edit: -edit.number):
         yield draft.entries(filter(true.__contains__, draft.entries_of(edit)))
 
@@ -189,11 +194,12 @@ def recalled(draft: Draft) -> Proposals:
         return
     results = _items(filter(draft.kept.__contains__, facts.turns[-POLICY.recent :]), Kind.RESULT)
     shown = [each.passage.text for each in draft.kept if isinstance(each, Recalled)]
-    for passage in draft.library.search(facts.turns, asked[-1]):
+    found = draft.library.search(facts.turns, asked[-1])
+    for passage in (part for each in found for part in _still_true(draft, each)):
         item, text, call = passage.item, passage.text, facts.call_of(passage.item)
         if text in shown or text.strip() in _text_in_view(draft, item):
             continue
-        if call is None or (results and not facts.untrue(call, item, [text])):
+        if call is None or results:
             shown.append(text)
             size = Size(item.tokens_in(text) + POLICY.framing, json_bytes(text))
             yield [Keep(Recalled(passage, results[-1] if call else asked[-1]), size)]
@@ -273,6 +279,19 @@ def _within(draft: Draft, offers: Mapping[Entry, Proposal], budget: Size) -> dic
         elif len(entry.text) <= POLICY.line:
             break
     return taken
+
+
+def _still_true(draft: Draft, passage: Passage) -> list[Passage]:
+    """Return the parts of a passage that no later edit or rerun replaced."""
+    item, call = passage.item, draft.facts.call_of(passage.item)
+    spans = [
+        (passage.start + start, passage.start + end)
+        for start, end in lines(item.text[passage.start : passage.end])
+    ]
+    texts = [item.text[start:end] for start, end in spans]
+    untrue = draft.facts.untrue(call, item, texts) if call else ()
+    true = joined(span for at, span in enumerate(spans) if at not in untrue)
+    return [Passage(item, start, end) for start, end in true]
 
 
 def _text_in_view(draft: Draft, item: Item) -> str:

@@ -171,7 +171,8 @@ class _Renderer:
     def _place_working_set(self, end: tuple[Item, list[Line]] | None) -> None:
         paths = [each.path for each in self._things[ChangedFile]]
         is_news = any(
-            self._facts.turns[self._facts.changed[path].turn] not in self._kept for path in paths
+            self._facts.turns[self._facts.files.changed[path].turn] not in self._kept
+            for path in paths
         )
         blocks = [block for block in self._things[Block] if block.source.item not in self._kept]
         added = [
@@ -187,7 +188,11 @@ class _Renderer:
             self._reasons[item] = Reason.RECORD
             blocks.sort(key=lambda block: (block.source.call.number, block.position))
             self._traces[item.turn] += [
-                *(Trace(self._facts.changed[path].turn, Held.NAME) for path in paths if is_news),
+                *(
+                    Trace(self._facts.files.changed[path].turn, Held.NAME)
+                    for path in paths
+                    if is_news
+                ),
                 *(
                     Trace(each.source.call.turn, Held.EXCERPT, [each.text], each.tokens)
                     for each in blocks
@@ -225,7 +230,11 @@ class _Renderer:
             return None if is_hidden else edit_of(item, "", 0, Reason.OLD_REASONING)
         first_gap, gap = draft.gap_markers(item)
         text, tokens = together(
-            list(self._wording.sentences(item, draft.kept_entries(item), gap, first_gap))
+            list(
+                self._wording.sentences(
+                    item, [each.span for each in draft.kept_entries(item)], gap, first_gap
+                )
+            )
         )
         is_whole = (
             text == item.text.strip("\n").rstrip() and len(item.text) < len(text) + POLICY.few
@@ -253,7 +262,7 @@ class _Renderer:
 
     def _as_of_now(self, call: Call, item: Item, edit: Edit | None) -> Edit | None:
         """A result without the lines that a folded edit replaced, and with a note on that edit."""
-        later = self._facts.changes_after(call)
+        later = self._facts.files.changes_after(call)
         changes = [
             change for each, change in later if self._facts.turns[each.turn] not in self._kept
         ]

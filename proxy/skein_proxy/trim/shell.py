@@ -1,39 +1,45 @@
 """What a shell command does, as far as its text tells: if it only looks, and what it writes."""
 
+import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from skein_proxy.trim.changes import Change
-from skein_proxy.trim.names import paths_in
+from skein_proxy.trim.changes import ANY_FILE, Change
+from skein_proxy.trim.names import base_name, paths_in
 
 _WRAPPER = re.compile(r"""(?:\S*/)?(?:ba|z)?sh -l?c (['"]?)(.*)\1""", re.DOTALL)
 _CHANGE_OF_FOLDER = re.compile(r"(?:cd (\S+) *(?:&&|;) *)?(.*)", re.DOTALL)
-_HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.*)\n((?s:.*?))(?:\n\1\b|\Z)")
+_HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?(.{0,1000}+)\n((?s:.*?))(?:\n\1\b|\Z)")
 _NESTED = re.compile(r"\$\(([^()]*)")
 _WORD = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|[^\s;&|<>()'"\\])++"""
 _TOKEN = re.compile(
-    rf"(?P<arrow>[\d&]?>>?&?|<<?) *(?P<target>{_WORD})?|(?P<end>[;&|\n()]+)|{_WORD}", re.DOTALL
+    rf"(?P<arrow>[\d&]?>>?&?|<<?) *(?P<target>{_WORD})?|(?P<end>[;&|\n()]+|#[^\n]*)|{_WORD}",
+    re.DOTALL,
 )
 
 # These match a program's words, joined by spaces.
 _VIEWER = re.compile(
     r"(?:cat|sed|awk|head|tail|nl|rg|grep|ls|wc|cd|pwd|echo|printf|sort|uniq|cut|tr|jq|tree"
+    r"|Get-Content|Get-ChildItem|Select-String|Select-Object|git branch(?! )"
     r"|which|go env|find(?!.* -(?:delete|exec(?! grep)|ok))"
     r"|git (?:--no-pager )?(?:diff|show|log|grep|blame|status|ls-files|rev-parse))(?: |$)"
 )
-_IN_PLACE = re.compile(r"(?:\S+ )*?(?:sed|perl) (?:-\w+ )*(?:-\w?i|--in-place)\b")
+_IN_PLACE = re.compile(r"(?:\S+ ){0,9}?(?:sed|perl) (?:.* )?(?:-\w{0,3}i|--in-place)\b", re.DOTALL)
+_ALTERS = re.compile(r"(?:(?:Set|Add)-Content|Out-File|Remove-Item) ")  # in PowerShell
 _MOVES = re.compile(r"(?:git )?(cp|mv|rm) ")
 _REVERTS = re.compile(r"git checkout |git restore (?!--staged)")
+_REVERTS_ALL = re.compile(r"git (?:(?:checkout|restore) (?:-- )?\.|reset --hard.*|stash)")
 _PREPARES = re.compile(r"(?:cd|mkdir|set|cat|echo|printf)\b")
 _INTERPRETER = re.compile(r"(?:\S*/)?(?:python[\d.]*|node|bun|deno|uv) ?")
 
-_FILE_NAME = re.compile(r"[\w./~@-]*\.[A-Za-z]\w*")
 _SUBSTITUTION = re.compile(r"(?<![A-Za-z])s([/|#])\^?(.+?)\$?\1(.*?)\1")
 _WILDCARD = re.compile(r"(?<!\\)(?:\.[*+]|\[)")
 _BACK_REFERENCE = re.compile(r"[\\$]\d")
-_SCRIPT_WRITES = re.compile(r"write_text\(|writeFile|open\([^)]*['\"]w['\"]")
+_SCRIPT_WRITES = re.compile(r"write_text\(|writeFile|open\([^)]{0,200}['\"]w['\"]")
 
 
 class Shell(Struct, frozen=True, gc=False):
@@ -59,7 +65,10 @@ class _Program(Struct):
         return " ".join(self.words)
 
 
-def read_command(command: str) -> Shell:
+def read_command(parts: Sequence[str]) -> Shell:
+    """Read a command that is given as one text, as a list of words, or as a list of commands."""
+    is_words = len(parts) > 1 and " " not in parts[0] and parts[1] not in ("-c", "-lc")
+    command = shlex.join(parts) if is_words else ("\n" if " " in parts[0] else " ").join(parts)
     wrapped = _WRAPPER.fullmatch(command)
     ((folder, command), *_) = _CHANGE_OF_FOLDER.findall(wrapped[2] if wrapped else command)
     programs = _programs(command)
@@ -74,7 +83,7 @@ def read_command(command: str) -> Shell:
     return Shell(
         command,
         folder,
-        changes=[change for changes in written for change in changes],
+        changes=[_in_folder(change, folder) for changes in written for change in changes],
         only_looks=all(map(_only_looks, programs)) and all(nested),
         is_one_program=len(programs) == 1,
         writes_first=last_writer < len(programs) - 1 and all(only_writes),
@@ -99,7 +108,7 @@ def _programs(command: str) -> list[_Program]:
             program.words.append(_unquoted(token[0]))
         elif token["arrow"] == "<<":
             program.document = documents.get(target, "")
-        elif token["arrow"].endswith(">") and target != "/dev/null":
+        elif token["arrow"].endswith(">") and not target.startswith("/dev/"):
             program.outputs.append((token["arrow"], target))
     return [program for program in programs if program.words]
 
@@ -122,10 +131,14 @@ def _changes(program: _Program, scripts: Mapping[str, str]) -> Iterator[Change]:
         outputs = [(">>" if "-a" in program.words else ">", path) for path in files]
     for arrow, path in outputs:
         body = program.document if name in ("cat", "tee") else ""
-        if _is_path(path) or _FILE_NAME.fullmatch(path):
+        if _is_path(path) or re.search(r"[./][A-Za-z]", path):
             yield Change(path, "" if arrow.endswith(">>") else None, body)
     if _IN_PLACE.match(text):
-        yield from (Change(path, *_substitution(text)) for path in files)
+        yield from (Change(path, *_substitution(text)) for path in files or [ANY_FILE])
+    elif _ALTERS.match(text):
+        yield from (Change(path, "", "") for path in files)
+    elif _REVERTS_ALL.fullmatch(text):
+        yield Change(ANY_FILE, "", "", is_revert=True)
     elif _REVERTS.match(text):
         yield from (Change(path, "", "", is_revert=True) for path in files)
     elif moved := _MOVES.match(text):
@@ -141,8 +154,18 @@ def _changes(program: _Program, scripts: Mapping[str, str]) -> Iterator[Change]:
             yield Change(named.pop(), "", "")
 
 
+def _in_folder(change: Change, folder: str) -> Change:
+    """An absolute folder is left out, since it is mostly the one that other paths start from."""
+    if change.path == ANY_FILE or not re.fullmatch(r"\w[\w./-]*", folder):
+        return change
+    return replace(change, path=posixpath.normpath(posixpath.join(folder, change.path)))
+
+
 def _is_path(word: str) -> bool:
-    return paths_in(word) == [word] and not _SUBSTITUTION.fullmatch(word.rstrip("g"))
+    """Return True for a word that names one file, and False for a pattern or a script."""
+    name = base_name(word).rpartition(" ")[2]
+    is_script = _SUBSTITUTION.match(word) or re.search(r"[*\n;]", word)
+    return paths_in(name) == [name] and not is_script
 
 
 def _substitution(script: str) -> tuple[str, str]:

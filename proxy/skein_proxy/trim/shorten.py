@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from skein_proxy.trim import markers
+from skein_proxy.trim.names import names_in
 from skein_proxy.trim.outcomes import ERROR
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import SLICE, UNLIMITED, Size, bulk, json_bytes, slices
@@ -37,7 +38,7 @@ def shorten_text(
     """
     # About how many characters will fit.
     length = int(min(len(text) * room.tokens / max(sum(counts), 1), room.guard_bytes))
-    terms = terms_in(request)
+    terms = terms_in(request) | {name.lower() for name in names_in(request)}
     longest = min(max(int(length * POLICY.finds), POLICY.telling), POLICY.short)
     sought = sorted(terms, key=lambda term: (-len(term), term))[: POLICY.few]
     spans = list(lines(text, longest, max(POLICY.most_read, 2 * length), sought))
@@ -56,8 +57,10 @@ def shorten_text(
         if code
         else {shapes[at]: at for at in reversed(range(len(parts))) if ERROR.search(parts[at])}
     )
-    odd = () if code else _odd_lines(shapes, times)
-    for places in (sorted(errors.values()), _matches(parts, terms, sieve.taken), odd):
+    matches = _matches(parts, terms, sieve.taken)
+    # In code, what follows a match takes the place of odd lines: it may be a function's body.
+    bodies = (at + n for n in range(2 * POLICY.section) for at in matches if at + n < len(parts))
+    for places in (sorted(errors.values()), matches, bodies if code else _odd_lines(shapes, times)):
         sieve.take_around(places, room * POLICY.finds)
     sieve.take_ends(room, skipped=dull)
     sieve.take_ends(room)

@@ -16,7 +16,7 @@ from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.recall import Passage
 from skein_proxy.trim.size import bulk
 from skein_proxy.trim.steps import Call, Item, Turn, Voice
-from skein_proxy.trim.text import clipped, joined
+from skein_proxy.trim.text import Span, clipped, joined
 
 Line = tuple[str, int]  # a text, and about its tokens
 
@@ -39,7 +39,11 @@ class Wording:
             own = list(group)
             if call is None:
                 text, tokens = together(
-                    [self.marker(markers.SAID), *self.sentences(item, own, markers.GAP)], " "
+                    [
+                        self.marker(markers.SAID),
+                        *self.sentences(item, [each.span for each in own], markers.GAP),
+                    ],
+                    " ",
                 )
                 yield text.replace("\n", "\n" + markers.INDENT), tokens
             else:
@@ -57,19 +61,19 @@ class Wording:
         return [self.marker(markers.STEPS_MISSING), *map(_plain, map(short_paths, names))]
 
     def quotations(self, item: Item, entries: Sequence[Entry]) -> list[Line]:
-        said = [entry for entry in entries if entry.form in (Form.SENTENCE, Form.RELAYED)]
+        said = [entry.span for entry in entries if entry.form in (Form.SENTENCE, Form.RELAYED)]
         texts = [entry.text for entry in entries if entry.form is Form.QUOTE]
         texts += [text for text, _ in self.sentences(item, said, markers.GAP)]
         return [quoted(item, text) for text in texts]
 
     def sentences(
-        self, item: Item, entries: Iterable[Entry], gap: str, first_gap: str = ""
+        self, item: Item, parts: Iterable[Span], gap: str, first_gap: str = ""
     ) -> Iterator[Line]:
         """Runs of neighbouring sentences, with a marker between them.
 
         With `first_gap`, text that is missing at the start or at the end is marked too.
         """
-        spans, marker = joined(entry.span for entry in entries), first_gap or gap
+        spans, marker = joined(parts), first_gap or gap
         spans = [(0, 0), *spans, (len(item.text), len(item.text))] if first_gap else spans
         for (_, done), (start, end) in pairwise([(0, spans[0][0] if spans else 0), *spans]):
             if gap and item.text[done : min(start, done + POLICY.short)].strip():
@@ -117,11 +121,16 @@ class Wording:
     def recalled(self, passages: Iterable[Passage]) -> Iterator[Line]:
         """Write recalled passages in their order, each under its source."""
         yield self.marker(markers.RECALLED)
-        for passage in sorted(passages, key=lambda each: (each.item.place, each.start)):
-            item, call = passage.item, self._facts.call_of(passage.item)
-            is_users = self._facts.turns[item.turn].voice is Voice.REQUEST
+        in_order = sorted(passages, key=lambda each: (each.item.place, each.start))
+        for item, group in groupby(in_order, lambda each: each.item):
+            call, is_users = (
+                self._facts.call_of(item),
+                self._facts.turns[item.turn].voice is Voice.REQUEST,
+            )
             speaker = self.marker(markers.USER_SAID if is_users else markers.SAID)
-            yield from (self._source(call, item) if call else speaker, quoted(item, passage.text))
+            yield self._source(call, item) if call else speaker
+            spans = [(each.start, each.end) for each in group]
+            yield from (quoted(item, text) for text, _ in self.sentences(item, spans, markers.GAP))
         yield self.marker(markers.RECALLED_END)
 
     def _source(self, call: Call, item: Item) -> Line:
@@ -131,7 +140,9 @@ class Wording:
         source = source.format(clipped(action.label, POLICY.line // 2))
         if action.changes and not is_result:
             source = markers.WRITTEN_TO.format(clipped(short_paths(", ".join(action.files))))
-        is_changed = any(edit.turn < self._seam for edit, _ in self._facts.changes_after(call))
+        is_changed = any(
+            edit.turn < self._seam for edit, _ in self._facts.files.changes_after(call)
+        )
         return _plain(f"{source} {markers.CHANGED_SINCE}:" if is_changed else f"{source}:")
 
 
