@@ -96,6 +96,7 @@ def test_a_request_that_sends_something_is_not_a_read():
     ("name", "arguments", "is_change"),
     [
         ("create_file", {"path": "a.py", "content": "x = 1"}, True),
+        ("str_replace_based_edit_tool", {"path": "a.py", "file_text": "x = 1"}, True),
         ("search_and_replace", {"path": "a.py", "search": "x", "replace": "y"}, True),
         ("create_review_comment", {"path": "a.py", "content": "nit: rename"}, False),
         ("search_files", {"path": "src", "search": "x", "newer_than": "1d"}, False),

@@ -298,6 +298,15 @@ def test_a_write_before_failing_tests_was_made(api, command, is_listed):
 
 
 @pytest.mark.parametrize(
+    ("command", "result"),
+    [(f"{SED} && pytest", "aborted by user after 9s"), (SED, "bash: warning: setlocale: LC_ALL")],
+)
+def test_a_value_that_may_have_been_replaced_is_left_out(api, command, result):
+    text = after_reading_config(api, *bash(2, command, result)).text
+    assert "timeout = 30" not in map(str.strip, text.splitlines())
+
+
+@pytest.mark.parametrize(
     "command",
     ["cp prod.toml config.toml", r"sed -i -E 's/(timeout) = [0-9]+/\1 = 90/' config.toml"],
 )

@@ -51,6 +51,7 @@ _NAMES = {
     },
     Act.READ: {"read", "view", "grep", "glob", "search", "find", "ls", "list", "fetch", "cat"},
 }
+_WRITERS = {"file", "edit", "write", "save"}  # of a tool that takes a path and a text
 _SENDS = ("POST", "PUT", "PATCH", "DELETE")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
 # Keys of arguments.
@@ -105,14 +106,7 @@ def action_of(name: str, arguments: Arguments) -> Action:
     elif changes:
         act, shown = Act.EDIT, list(dict.fromkeys(change.path for change in changes))
     else:
-        act = Act.OTHER if act is Act.EDIT and "update" in words else act  # of a task, say
-        act = Act.READ if ("command", "view") in texts else act
-        act = Act.OTHER if dict(texts).get("method", "").upper() in _SENDS else act
-        act = (
-            Act.DELEGATE
-            if words & {"task", "agent", "subagent"} and "prompt" in dict(texts)
-            else act
-        )
+        act = _act_without_changes(act, words, texts)
         given = [pair for pair in arguments if pair[1] and not _ASIDE.fullmatch(pair[0])]
         shown = [value if isinstance(value, str) else f"{key}={value}" for key, value in given]
     written = [change.path for change in changes if change.path != ANY_FILE]
@@ -126,6 +120,17 @@ def is_replaced_text(key: str) -> bool:
     return bool(_OLD.match(key))
 
 
+def _act_without_changes(act: Act, words: Set[str], texts: Arguments) -> Act:
+    """Correct what a tool's name suggests, for a call that changes no file."""
+    given = dict(texts)
+    if words & {"task", "agent", "subagent"} and "prompt" in given:
+        return Act.DELEGATE
+    if given.get("command") == "view":
+        return Act.READ
+    is_update = act is Act.EDIT and "update" in words  # of a task, say
+    return Act.OTHER if is_update or given.get("method", "").upper() in _SENDS else act
+
+
 def _changes(
     act: Act, words: Set[str], paths: Sequence[str], shell: Shell | None, texts: Arguments
 ) -> Iterator[Change]:
@@ -137,7 +142,7 @@ def _changes(
     if paths and ((old and new) or (act is Act.EDIT and (old or new))):
         yield Change(paths[0], old, new or "".join(whole))
         yield from (Change(path, old, "") for path in dict.fromkeys(paths) if path != paths[0])
-    elif paths and whole and (act is Act.EDIT or "file" in words or len(words) == 1):
+    elif paths and whole and (act is Act.EDIT or words & _WRITERS or len(words) == 1):
         yield Change(paths[0], None, whole[0])
     elif not (shell and shell.only_looks):
         path = paths[0] if paths else ""

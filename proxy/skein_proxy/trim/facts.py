@@ -23,7 +23,9 @@ _LOADS = re.compile(r"skill|tool.?search", re.IGNORECASE)  # each of its calls b
 _CAPTION = re.compile(
     r"(?:images?|media|screenshots?)\S*(?: \w+){1,4} (?:tool|read)", re.IGNORECASE
 )
-_STOPS = re.compile(r"^\w*(?:kill|stop)|^\S* ?p?kill ", re.IGNORECASE)  # a tool or a command
+_STOPS = re.compile(
+    r"^(?!skill)\w*(?:kill|stop)|^\S* ?p?kill ", re.IGNORECASE
+)  # a tool or a command
 _USERS_TAG = re.compile(r"\s*<\w*(?:user|query|task|feedback)")
 
 
@@ -195,25 +197,28 @@ class Facts:
         call.turn, call.number = turn.number, self.calls
         self.calls += 1
         self.has_calls |= bool(call.name)
-        action, result = call.action, call.result
+        action = call.action
         if call.results:
             self._add_run(call)
         self.files.add(call)
         if call.relayed:
             self._add_relayed(call)
-        if self.jobs and (
-            _STOPS.search(action.label) or (action.act is Act.COMMAND and has_exit_code(result))
-        ):
-            given = {str(value) for _, value in call.parsed()[1]}
-            for handle in given.union(action.label.split()).intersection(self.jobs):
-                del self.jobs[handle]
+        self._add_jobs(call)
         if action.act is Act.READ:
             self._add_read(call)
-        elif action.act is Act.COMMAND:
-            if (started := handle_in(result)) and not _STOPS.search(action.label):
-                self.jobs.setdefault(started, call)
-        elif action.act is not Act.EDIT and self.is_small(_size_of(call)):
+        elif action.act not in (Act.EDIT, Act.COMMAND) and self.is_small(_size_of(call)):
             self.steering[action.label if _LOADS.search(call.name) else call.name] = call
+
+    def _add_jobs(self, call: Call) -> None:
+        """A job ends when a call that names it stops it, or gets its exit code."""
+        is_command, ended = call.action.act is Act.COMMAND, set[str]()
+        if _STOPS.search(call.action.label):
+            ended = set(call.action.label.split())
+        if self.jobs and (ended or (is_command and has_exit_code(call.result))):
+            ended.update(str(value) for _, value in call.parsed()[1])
+            self.jobs = {job: start for job, start in self.jobs.items() if job not in ended}
+        if is_command and (started := handle_in(call.result)) and started not in ended:
+            self.jobs.setdefault(started, call)
 
     def _add_read(self, call: Call) -> None:
         """Record a read of a file that the user named. Each part of a document counts."""
@@ -221,8 +226,9 @@ class Facts:
             known = self.documents.get(name, call)
             # A call that gives far less than the last read did is a search or a glance.
             if _size_of(call).tokens * 2 > _size_of(known).tokens:
-                middle = known.result.splitlines()[len(known.result.splitlines()) // 2 :][:1]
-                if name.endswith(_DOCUMENTS) and not all(line in call.result for line in middle):
+                lines = known.result.split("\n")
+                is_other_part = lines[len(lines) // 2] not in call.result
+                if name.endswith(_DOCUMENTS) and is_other_part and not self.is_outdated(known):
                     self.documents[f"{name} {known.signature}"] = known
                 self.documents[name] = call
 

@@ -37,6 +37,7 @@ ERROR = re.compile(
     r"|: \*\*\*|command not found|No such file|Permission denied|Segmentation fault|timed out"
     r"|undefined reference|[1-9] failed|^(?:vet: )?\S+\.go:\d+:\d+: |^HTTP/[\d.]+ [45]"
 )
+_FAIL = re.compile(r'(?<![="])FAIL')  # as a verdict, not as a value in a log
 _PASSED = re.compile(r"\d+ (?:tests? )?pass|^OK\b|^ok\s|^PASS|^Passed!|BUILD SUCCESS|\b0 fail")
 _TALLY = re.compile(
     r"\d+ (?:tests? )?(?:pass|files? changed|warning)|^Ran \d+|^\[[\w/.-]+ [0-9a-f]{7,}\]|https?://"
@@ -54,7 +55,9 @@ _READ_ERROR = re.compile(
     re.IGNORECASE,
 )
 # How a shell, or a program that writes files, says that it could not.
-_WRITE_ERROR = re.compile(r"(?:sed|perl|cat|tee|cp|mv|rm|patch|\S*sh): |apply_patch.* failed")
+_WRITE_ERROR = re.compile(
+    r"(?:sed|perl|cat|tee|cp|mv|rm|patch|\S*sh): (?!warning)|apply_patch.* failed"
+)
 # The first such word in an edit's result says whether it was made.
 _VERDICT = re.compile(
     r"\b(?:(?P<not_applied>errors?(?!\W+(?:null|false|found))|fail\w*|no(?! errors)"
@@ -91,6 +94,7 @@ _REFUSED = re.compile(
     r"declined|denied|n.t (?:want|allow|approved)|refused|rejected|cancel|abort|block|interrupt",
     re.IGNORECASE,
 )
+_INTERRUPTED = re.compile(r"abort|interrupt", re.IGNORECASE)  # so it may have begun
 _LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
 _TAG_AT_END = re.compile(
     r"</(\w*(?:remind|steer|user|feedback|answer|rule|instruct)[\w-]*|(?!tool_)\w+[_-][\w-]+)>\s*$"
@@ -139,7 +143,8 @@ def outcome_of(action: Action, result: str, words: str, is_error: bool) -> Outco
     parts = (_COLOUR.sub("", result[start:end]).strip("\r\n") for start, end in lines(result))
     said = [line for line in parts if line.strip() and not is_envelope(line)]
     if not said:
-        effect = Effect.NONE if is_refused else _effect(action, failed, has_run=False)
+        effect = _effect(action, failed, has_run=False, is_stopped=is_refused)
+        effect = Effect.NONE if is_refused and not _INTERRUPTED.search(words) else effect
         return Outcome(failed, code or ("" if words else markers.NO_OUTPUT), (), effect, True)
     if action.act is Act.EDIT and not failed and (made := _of_edit(said)):
         return made
@@ -152,10 +157,7 @@ def outcome_of(action: Action, result: str, words: str, is_error: bool) -> Outco
     errors = list(filter((_READ_ERROR if is_read else ERROR).search, signs))
     has_code = bool(codes) and not (action.shell and action.shell.hides_exit_code)
     failed = failed or bool(counts or (errors and (is_read or _ends_badly(said, errors, has_code))))
-    effect = _effect(action, failed, bool(code or counts) and not is_unwritten)
-    effect = (
-        Effect.NONE if is_unwritten and action.shell and action.shell.is_one_program else effect
-    )
+    effect = _effect(action, failed, has_run=bool(code or counts), is_stopped=is_unwritten)
     # A log ends with its verdict, and data starts with what it is.
     last = said[0] if is_prose or "\n" not in result[-POLICY.short :] else said[-1]
     tallies = [] if is_prose else list(filter(_TALLY.search, said))[::-1]
@@ -166,7 +168,7 @@ def outcome_of(action: Action, result: str, words: str, is_error: bool) -> Outco
     if is_read and not (is_whole or failed):
         return Outcome(False, "")
     if is_whole and (len(said) > 1 or len(said[0]) > POLICY.line or (is_read and not failed)):
-        headline, details = headline * (failed and bool(counts or errors)), said
+        headline, details = headline if failed and (counts or errors) else "", said
     headline = ", ".join(filter(None, ["" if _EXIT_CODE.search(headline) else code, headline]))
     details = details if is_whole else details[: POLICY.quoted]
     return Outcome(failed, headline, details, effect, is_whole)
@@ -206,11 +208,16 @@ def points_back(result: str) -> bool:
     return len(result) <= POLICY.short and bool(_POINTER.search(result))
 
 
-def _effect(action: Action, failed: bool, has_run: bool) -> Effect:
-    """A shell command that failed may have written first, as in `sed -i ... && pytest`."""
-    if not failed or (has_run and action.shell and action.shell.writes_first):
+def _effect(action: Action, failed: bool, has_run: bool, is_stopped: bool) -> Effect:
+    """A shell command that failed may have written first, as in `sed -i ... && pytest`.
+
+    `is_stopped` says that the user, or an error of the program that writes, ended it.
+    """
+    shell = action.shell
+    if not failed or (shell and shell.writes_first and has_run and not is_stopped):
         return Effect.MADE
-    return Effect.NONE if action.act is Act.EDIT else Effect.UNSURE
+    is_unmade = action.act is Act.EDIT or (shell and shell.is_one_program and is_stopped)
+    return Effect.NONE if is_unmade else Effect.UNSURE
 
 
 def _of_edit(said: Sequence[str]) -> Outcome | None:
@@ -232,6 +239,4 @@ def _ends_of(result: str) -> str:
 def _ends_badly(said: Sequence[str], errors: Sequence[str], has_code: bool) -> bool:
     """Tests that pass may log errors, so those count only if no sign of success follows."""
     last = next((line for line in reversed(said) if ERROR.search(line) or _PASSED.search(line)), "")
-    return any(re.search(r"(?<![=\"])FAIL", line) for line in errors) or (
-        last in errors and not has_code
-    )
+    return any(map(_FAIL.search, errors)) or (last in errors and not has_code)
