@@ -128,7 +128,9 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
     worth = POLICY.changing if action.changes else POLICY.minor if action.act is Act.READ else 1
     worth = POLICY.failure if outcome.failed else worth
     text = f"{action.label}: {ending_of(call)}".removesuffix(": ")
-    yield (line := Entry(Form.LINE, result, call, text, _size(given, text), worth))
+    # A path's short words take more tokens than their letters suggest, and an estimate that is
+    # too low costs a second plan.
+    yield (line := Entry(Form.LINE, result, call, text, _size(given, text) + Size(1), worth))
     quotes = [(result, "\n".join(outcome.details))]
     if action.act is Act.DELEGATE and not (outcome.is_whole or outcome.failed):
         yield from _sentences(Form.SENTENCE, result, line, (0, len(result.text)), 1)
