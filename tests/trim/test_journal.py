@@ -120,7 +120,7 @@ def test_any_sign_of_failure_beats_any_sign_of_success(api, result, telling):
 def test_what_went_well_is_not_called_a_failure(api, command, result, shown):
     said = later(api, *bash(1, command, result), limit=2 * CEILING).said_by("tool")
     assert shown in said
-    assert ": FAILED" not in said
+    assert "FAILED" not in said.replace("job 7 status=FAILED", "")  # a log's own line, quoted
 
 
 @pytest.mark.parametrize(("command", "failed"), [("./run", False), ("./run 2>&1 | tail", True)])

@@ -53,9 +53,8 @@ def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
         for key, text in texts:
             written.update(names_in(text[: POLICY.most_read]))
             # The call's line in the journal shows its main arguments.
-            is_shown = short_paths(text[: POLICY.long]) in call.action.label or is_replaced_text(
-                key
-            )
+            is_in_label = short_paths(text[: POLICY.long]) in call.action.label
+            is_shown = is_in_label or is_replaced_text(key)
             # What an edit would have written, had it been made, is in no file.
             if call.given and not is_shown and (call.is_as_written or not call.action.changes):
                 own = list(_blocks(call, call.given, text, about))

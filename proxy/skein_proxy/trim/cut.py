@@ -27,6 +27,7 @@ class Row(Struct, frozen=True):
     fill_to: float | None = 1  # how full it may make the prompt (None is DEPTH),
     min_share: float = 0  # unless that would give it less than this
     misses: int = POLICY.few  # the pass ends after this many proposals in a row that do not fit
+    is_soft: bool = False  # in a nearly empty prompt, half of a proposal may pass the budget
     # Another pass whose spending counts against `max_share`.
     shares_with: Callable[[Draft], passes.Proposals] | None = None
 
@@ -75,9 +76,9 @@ TABLE = (
     Row(passes.pushed_out, Reason.RECENT, fill_to=ROOMY),
     RECALL,
     # The working set, and whole turns where there is little to put in it.
-    Row(passes.excerpts, Reason.RECORD, fill_to=DEPTH),
+    Row(passes.excerpts, Reason.RECORD, fill_to=DEPTH, is_soft=True),
     Row(passes.rest_of_late_results, Reason.RECORD, max_share=POLICY.files, fill_to=POLICY.spare),
-    Row(passes.recent_turns, Reason.RECENT, fill_to=POLICY.least_fill, misses=1),
+    Row(passes.recent_turns, Reason.RECENT, fill_to=POLICY.least_fill, misses=1, is_soft=True),
 )
 
 
@@ -155,7 +156,7 @@ class _Driver:
     def _allows(self, row: Row, cost: Size) -> bool:
         """Return True if a cost fits. In a nearly empty prompt, half of it is enough."""
         is_low = (self._size * 2 + cost).within(self._limit)
-        has_slack = row.fill_to in (DEPTH, POLICY.least_fill) and is_low and not self._squeeze
+        has_slack = row.is_soft and is_low and not self._squeeze
         return (cost * (1 / 2) if has_slack else cost).within(self.draft.left.at_least(Size()))
 
     def _budget(self, row: Row) -> Size:

@@ -23,9 +23,8 @@ _LOADS = re.compile(r"skill|tool.?search", re.IGNORECASE)  # each of its calls b
 _CAPTION = re.compile(
     r"(?:images?|media|screenshots?)\S*(?: \w+){1,4} (?:tool|read)", re.IGNORECASE
 )
-_STOPS = re.compile(
-    r"^(?!skill)\w*(?:kill|stop)|^\S* ?p?kill ", re.IGNORECASE
-)  # a tool or a command
+# The label of a tool or a command that ends a job.
+_STOPS = re.compile(r"^(?!skill)\w*(?:kill|stop)|^\S* ?p?kill ", re.IGNORECASE)
 _USERS_TAG = re.compile(r"\s*<\w*(?:user|query|task|feedback)")
 
 

@@ -14,11 +14,10 @@ from skein_proxy.trim.conversation import REASONING, Kind
 from skein_proxy.trim.draft import ChangedFile, Draft, Heading, Keep, Proposal, Thing
 from skein_proxy.trim.journal import Entry, Form, entries_of
 from skein_proxy.trim.policy import POLICY
-from skein_proxy.trim.recall import Passage, Recalled
+from skein_proxy.trim.recall import Recalled
 from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import Size, bulk, json_bytes
 from skein_proxy.trim.steps import Item, Turn, Voice
-from skein_proxy.trim.text import joined, lines
 
 Proposals = Iterator[Proposal]
 
@@ -195,7 +194,7 @@ def recalled(draft: Draft) -> Proposals:
     results = _items(filter(draft.kept.__contains__, facts.turns[-POLICY.recent :]), Kind.RESULT)
     shown = [each.passage.text for each in draft.kept if isinstance(each, Recalled)]
     found = draft.library.search(facts.turns, asked[-1])
-    for passage in (part for each in found for part in _still_true(draft, each)):
+    for passage in (part for each in found for part in each.true_parts(facts)):
         item, text, call = passage.item, passage.text, facts.call_of(passage.item)
         if text in shown or text.strip() in _text_in_view(draft, item):
             continue
@@ -279,19 +278,6 @@ def _within(draft: Draft, offers: Mapping[Entry, Proposal], budget: Size) -> dic
         elif len(entry.text) <= POLICY.line:
             break
     return taken
-
-
-def _still_true(draft: Draft, passage: Passage) -> list[Passage]:
-    """Return the parts of a passage that no later edit or rerun replaced."""
-    item, call = passage.item, draft.facts.call_of(passage.item)
-    spans = [
-        (passage.start + start, passage.start + end)
-        for start, end in lines(item.text[passage.start : passage.end])
-    ]
-    texts = [item.text[start:end] for start, end in spans]
-    untrue = draft.facts.untrue(call, item, texts) if call else ()
-    true = joined(span for at, span in enumerate(spans) if at not in untrue)
-    return [Passage(item, start, end) for start, end in true]
 
 
 def _text_in_view(draft: Draft, item: Item) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from skein_proxy.trim.conversation import Kind
+from skein_proxy.trim.facts import Facts
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.steps import Item, Turn, Voice
 from skein_proxy.trim.terms import terms_in
@@ -22,6 +23,16 @@ class Passage(Struct, frozen=True, gc=False):
     @property
     def text(self) -> str:
         return self.item.text[self.start : self.end].strip("\n")
+
+    def true_parts(self, facts: Facts) -> list["Passage"]:
+        """Return the parts of it that no later edit or rerun replaced."""
+        item, call = self.item, facts.call_of(self.item)
+        own = lines(item.text[self.start : self.end])
+        spans = [(self.start + start, self.start + end) for start, end in own]
+        texts = [item.text[start:end] for start, end in spans]
+        untrue = facts.untrue(call, item, texts) if call else ()
+        true = joined(span for at, span in enumerate(spans) if at not in untrue)
+        return [Passage(item, start, end) for start, end in true]
 
 
 class Recalled(Struct, frozen=True, gc=False):

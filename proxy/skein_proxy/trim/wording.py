@@ -123,10 +123,8 @@ class Wording:
         yield self.marker(markers.RECALLED)
         in_order = sorted(passages, key=lambda each: (each.item.place, each.start))
         for item, group in groupby(in_order, lambda each: each.item):
-            call, is_users = (
-                self._facts.call_of(item),
-                self._facts.turns[item.turn].voice is Voice.REQUEST,
-            )
+            call = self._facts.call_of(item)
+            is_users = self._facts.turns[item.turn].voice is Voice.REQUEST
             speaker = self.marker(markers.USER_SAID if is_users else markers.SAID)
             yield self._source(call, item) if call else speaker
             spans = [(each.start, each.end) for each in group]
