@@ -10,8 +10,9 @@ from yarl import URL
 
 from scripts import llama
 from skein_proxy import app, cli
-from skein_proxy.logs import make_logger
+from skein_proxy.logs import Outbox, make_logger
 from skein_proxy.settings import BadSetting, Settings
+from skein_proxy.status.activity import Activity
 
 WINDOW = 2048
 QUESTION = {"role": "user", "content": "Now a geography question. What is the capital of France?"}
@@ -62,7 +63,8 @@ async def show(backend: str, url: str) -> None:
 
 
 async def serve(settings: Settings) -> None:
-    async with app.running(settings, make_logger(settings)) as port:
+    log = make_logger(settings, Outbox())
+    async with app.running(settings, log, Activity(log, settings.inspect)) as port:
         await show(settings.backend, str(URL.build(scheme="http", host=settings.host, port=port)))
         await asyncio.Event().wait()
 

@@ -42,8 +42,8 @@ def find_server() -> str:
 
 
 def model(kind: str) -> Path:
-    """`real` is SmolLM2; `tiny` has its tokenizer, and says random words fast."""
-    path = CACHE / {"real": "SmolLM2-135M-Instruct.gguf", "tiny": "tiny.gguf"}[kind]
+    """`real` is SmolLM2; `tiny` and `hybrid` have its tokenizer, and say random words fast."""
+    path = CACHE / f"{'SmolLM2-135M-Instruct' if kind == 'real' else kind}.gguf"
     if not path.exists():
         print(f"Writing {path} ...", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -104,10 +104,12 @@ class LlamaServer(Server):
         super().__init__()
         self._health = f"{api_prefix}/health"
 
-    def start(self, *arguments: object) -> "LlamaServer":
+    def start(self, *arguments: object, **variables: str) -> "LlamaServer":
         address = ["--host", "127.0.0.1", "--port", str(self._port)]
         environment = {
             name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")
         }
-        self._launch([find_server(), *address, *map(str, arguments)], environment, self._health)
+        self._launch(
+            [find_server(), *address, *map(str, arguments)], environment | variables, self._health
+        )
         return self

@@ -3,6 +3,8 @@
     make_gguf.py real OUT.gguf   SmolLM2-135M-Instruct itself: it answers in English
     make_gguf.py tiny OUT.gguf   the same tokenizer on one small random layer: it says a few random
                                  words, fast; counts, errors and the prompt cache are real
+    make_gguf.py hybrid OUT.gguf the tiny one with a recurrent layer too, so that the server can
+                                 resume it only from a checkpoint, as it does Qwen 3.5
 
 SmolLM2 is by Hugging Face (HuggingFaceTB), under the Apache 2.0 licence. Needs the `demo` extra.
 """
@@ -67,6 +69,22 @@ def tiny_tensors(config: dict[str, Any]) -> Tensors:
         yield f"blk.0.{name}.weight", rng.normal(0, 0.02, (width, width)).astype(np.float32)
 
 
+def hybrid_tensors(config: dict[str, Any]) -> Tensors:
+    """The tiny model with a recurrent layer first, as LFM2 has. Its state cannot be wound back."""
+    rng, width = np.random.default_rng(1), config["hidden_size"]
+    for name, weight in tiny_tensors(config):
+        yield name.replace("blk.0", "blk.1").replace("output_norm", "token_embd_norm"), weight
+    for name in ("0.attn_norm", "0.ffn_norm", "1.attn_q_norm", "1.attn_k_norm"):
+        yield f"blk.{name}.weight", np.ones(width, np.float32)
+    shapes = {"shortconv.conv": (width, 3), "shortconv.in_proj": (3 * width, width)}
+    for name in ("ffn_gate", "ffn_up", "ffn_down", "shortconv.out_proj", *shapes):
+        weight = rng.normal(0, 0.02, shapes.get(name, (width, width)))
+        yield f"blk.0.{name}.weight", weight.astype(np.float32)
+
+
+KINDS = {"real": real_tensors, "tiny": tiny_tensors, "hybrid": hybrid_tensors}
+
+
 def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     tokenizer = hub_json("tokenizer.json")
     vocab = tokenizer["model"]["vocab"]
@@ -90,8 +108,11 @@ def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def main(kind: str, out: str) -> None:
-    config = hub_json("config.json") | (TINY if kind == "tiny" else {})
-    writer = gguf.GGUFWriter(out, "llama")
+    config = hub_json("config.json") | ({} if kind == "real" else TINY)
+    writer = gguf.GGUFWriter(out, "lfm2" if kind == "hybrid" else "llama")
+    if kind == "hybrid":
+        config |= {"num_hidden_layers": 2, "num_key_value_heads": [0, 1]}
+        writer.add_shortconv_l_cache(3)
     writer.add_name(kind)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -103,8 +124,8 @@ def main(kind: str, out: str) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     add_tokenizer(writer, config)
     q8 = gguf.GGMLQuantizationType.Q8_0
-    for name, weight in (tiny_tensors if kind == "tiny" else real_tensors)(config):
-        if weight.ndim == 2:
+    for name, weight in KINDS[kind](config):
+        if weight.ndim == 2 and weight.shape[1] % 32 == 0:
             writer.add_tensor(name, gguf.quants.quantize(weight, q8), raw_dtype=q8)
         else:
             writer.add_tensor(name, weight)
@@ -115,6 +136,6 @@ def main(kind: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3 or sys.argv[1] not in ("real", "tiny"):
+    if len(sys.argv) != 3 or sys.argv[1] not in KINDS:
         sys.exit(__doc__)
     main(sys.argv[1], sys.argv[2])

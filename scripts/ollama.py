@@ -45,6 +45,11 @@ class OllamaServer(Server):
         self._launch([find_server(), "serve"], environment | variables, "/api/version")
         return self
 
+    def derive(self, name: str, **fields: str) -> None:
+        """Create a model like `tiny`, with another `template` or `renderer`."""
+        model = {"model": name, "from": "tiny", "stream": False, **fields}
+        self._post("/api/create", json.dumps(model).encode())
+
     def create(self, name: str, gguf: Path, system: str = "", **parameters: int) -> "OllamaServer":
         weights = gguf.read_bytes()
         digest = f"sha256:{hashlib.sha256(weights).hexdigest()}"

@@ -25,7 +25,7 @@ from skein_proxy.http.gate import Gate
 from skein_proxy.http.incoming import Generation, Route
 from skein_proxy.http.record import Record
 from skein_proxy.http.services import Services
-from skein_proxy.logs import describe
+from skein_proxy.logs import Outbox, describe, make_logger
 from skein_proxy.settings import Settings
 from skein_proxy.status import routes
 from skein_proxy.status.activity import Activity
@@ -45,6 +45,7 @@ def make_services(settings: Settings, activity: Activity) -> Services:
         inspects=settings.inspect,
         may_shrink=settings.shrink_backend_ctx,
         slims_tools=settings.slim_tools,
+        mends_roles=settings.mend_roles,
         keep_alive_seconds=settings.keep_alive_seconds,
     )
 
@@ -174,10 +175,14 @@ async def _say_what_answers(services: Services, log: FilteringBoundLogger) -> No
             log.warning("the backend answers, but lists no models", backend=client.url)
 
 
-async def serve(settings: Settings, log: FilteringBoundLogger) -> None:
+async def serve(settings: Settings) -> None:
+    outbox = Outbox()
+    log = make_logger(settings, outbox)
+    activity = Activity(log, settings.inspect)
+    activity.metrics.lost_log_lines.set_function(lambda: outbox.lost)
     stop = asyncio.Event()
     process.on_stop(stop.set)
-    async with running(settings, log, Activity(log, settings.inspect), greets=True) as port:
+    async with running(settings, log, activity, greets=True) as port:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
             "listening", url=f"http://{host}:{port}", backend=settings.backend, version=__version__

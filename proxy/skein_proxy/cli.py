@@ -12,7 +12,6 @@ from skein_proxy import __version__, app
 from skein_proxy.commands import CommandFailed, tell
 from skein_proxy.commands.agents import AGENTS, NAMES
 from skein_proxy.commands.agents.base import KEY_VARIABLE
-from skein_proxy.logs import make_logger
 from skein_proxy.settings import BadSetting, Settings, load
 from skein_proxy.system import process
 
@@ -64,7 +63,7 @@ def _dispatch(arguments: argparse.Namespace) -> int:
             sys.setswitchinterval(0.001)
             gc.freeze()  # the modules are here to stay, so collections need not walk them
             with _listening(settings):
-                process.run(app.serve(settings, make_logger(settings)))
+                process.run(app.serve(settings))
     return 0
 
 

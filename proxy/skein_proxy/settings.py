@@ -112,6 +112,7 @@ class Settings(BaseSettings):
     pool: Annotated[Literal["auto", "shared", "separate"], _Folded] = "auto"
     usage: Annotated[Literal["untrimmed", "backend"], _Folded] = "untrimmed"
     slim_tools: bool = True
+    mend_roles: bool = True
     shrink_backend_ctx: bool = False
     inspect: bool = False
     max_body_mib: Annotated[int, _Number] = Field(64, ge=1)

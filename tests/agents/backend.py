@@ -37,6 +37,7 @@ class ScriptedBackend(Front):
         self.summaries = 0
         self.refusals = 0
         self.errors = []
+        self.lost = []  # lines of system and user text that the template left out
         self._counts = {}
 
     @property
@@ -46,12 +47,13 @@ class ScriptedBackend(Front):
     async def route(self, request, call):
         if not call.generates:
             return await super().route(request, call)
-        api = request.path.rpartition("/")[2]
+        api = wire.api_of(request.path)
         chat = wire.as_chat(api, call.json)
         status, rendered = await self._post("/apply-template", chat)
         if status != 200:
             self.errors.append(rendered["error"]["message"][:200])
             return web.json_response(rendered, status=status)
+        self.lost += wire.lost_in(rendered["prompt"], chat)
         tokens = await self._count(rendered["prompt"])
         if tokens >= self.window:
             self.refusals += 1

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.agents import install
+from tests.support.templates import template
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +10,4 @@ def real_agents(request):
         pytest.skip("real agents run on request: scripts/test --agents tests/agents")
     request.getfixturevalue("has_llama")
     install.install()
+    template("qwen-3.5")  # a trial has no network to fetch them with

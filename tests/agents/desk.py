@@ -21,19 +21,17 @@ from tests.agents.backend import ScriptedBackend
 from tests.agents.drivers import DRIVERS
 from tests.support.agent_config import sections
 from tests.support.client import run_command
-from tests.support.servers import COMMAND, STRICT, ProxyProcess, start_tiny
+from tests.support.doubles import Front
+from tests.support.servers import COMMAND, ProxyProcess, start_tiny
+from tests.support.templates import template
 
 PATIENCE_SECONDS = 400
 IDLE_SECONDS = 15
 ESCAPE = "\x1b"
 
-# Rules of the strict template that some agents break by themselves, always or when they summarise.
-TURN_RULES = ("a system message that is not first", "roles do not alternate")
-ALL_RULES = (*TURN_RULES, "a tool result without its call")
-
 
 class Desk:
-    def __init__(self, agent, window, waived, home, stack):
+    def __init__(self, agent, window, family, home, stack):
         self.agent = agent
         self.window = window
         self.home = home
@@ -41,12 +39,15 @@ class Desk:
         self.environment = {"HOME": str(home), "PATH": install.PATH, **self.driver.quiet}
         self.output = ""
         self.settings_files = set()
+        self.recorder = None  # of what the agent sends to the proxy
         self._stack = stack
-        self._server = start_tiny(window, template=self._template(waived))
+        self._server = start_tiny(window, template=template(family))
         stack.callback(self._server.stop)
 
     async def start_backend(self, kind=ScriptedBackend):
-        backend = kind(self._server.url, self.window, self.driver)
+        return await self.serve(kind(self._server.url, self.window, self.driver))
+
+    async def serve(self, backend):
         runner = web.AppRunner(backend.app(), shutdown_timeout=1)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
@@ -55,7 +56,7 @@ class Desk:
         return backend
 
     async def set_up(self, way, backend):
-        """Connect the agent in one of the four ways. Gives the start of its command line."""
+        """Connect the agent in one of five ways. Gives the start of its command line."""
         if way == "run":
             return [COMMAND, "run", "--backend", backend.url, self.agent, "--"]
         url = backend.url
@@ -63,7 +64,10 @@ class Desk:
             proxy = await asyncio.to_thread(ProxyProcess, backend.url)
             self._stack.callback(proxy.stop)
             url = proxy.url
-        if way == "agent-config":
+        if way == "recorded":
+            self.recorder = await self.serve(Front(url))
+            url = self.recorder.url
+        if way in ("agent-config", "recorded"):
             await self._paste((await run_command("agent-config", self.agent, "--proxy", url))[1])
         else:
             self.point_at(url, "none")
@@ -168,24 +172,16 @@ class Desk:
                 pairs = subprocess.check_output(shell, text=True).strip("\0").split("\0")
                 self.environment |= dict(pair.split("=", 1) for pair in pairs)
 
-    def _template(self, waived):
-        text = STRICT.read_text()
-        for rule in waived:
-            text = text.replace(f"{{{{ raise_exception('strict: {rule}') }}}}", "")
-        path = self.home / "template.jinja"
-        path.write_text(text)
-        return path
-
 
 @contextlib.asynccontextmanager
-async def desk_for(agent, window, lines=task.LINES, waived=ALL_RULES):
+async def desk_for(agent, window, lines=task.LINES, family="strict"):
     assert os.getpid() == 1, "agents call home, so they run only through `trials.isolated`"
     async with contextlib.AsyncExitStack() as stack:
         # Prompts hold this path. A digit is one token, so every run is cut in the same places.
         home = Path(tempfile.gettempdir(), f"desk{secrets.randbelow(10**8):08}")
         home.mkdir(mode=0o700)
         stack.callback(shutil.rmtree, home, ignore_errors=True)
-        desk = Desk(agent, window, waived, home, stack)
+        desk = Desk(agent, window, family, home, stack)
         work = desk.driver.work
         work.mkdir()
         task.write_files(work, lines)

@@ -14,7 +14,6 @@ class Driver:
     quiet: ClassVar = {}  # variables that stop it calling home
     own_model = ()  # what takes a session back from `run` to the user's own provider
     needs_terminal = False  # to take a second turn
-    alternates = False  # whether its own requests pass the strict template
     shortest_patience = 3  # the seconds for which `impatient` has it bear a silent stream
 
     def __init__(self, home):
@@ -168,7 +167,6 @@ class Aider(Driver):
 
     program = "aider"
     quiet: ClassVar = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "BROWSER": "true"}
-    alternates = True
 
     def arguments(self, turn, resume):
         return [*["--restore-chat-history"] * resume, "--message", turn]

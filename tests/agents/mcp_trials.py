@@ -11,7 +11,7 @@ from scripts.llama import CACHE
 from skein_proxy.trim.markers import STUB_CALLED
 from tests.agents import install, model, task
 from tests.agents.backend import ScriptedBackend
-from tests.agents.desk import TURN_RULES, desk_for
+from tests.agents.desk import desk_for
 from tests.agents.trials import give_task
 from tests.support.tools import server_lists
 
@@ -80,7 +80,7 @@ class Inquisitive(ScriptedBackend):
 
 
 async def whole_task(agent, window, way="run"):
-    async with desk_for(agent, window, waived=TURN_RULES) as desk:
+    async with desk_for(agent, window) as desk:
         add_servers(desk)
         backend = await desk.start_backend(Inquisitive)
         command = await desk.set_up(way, backend)

@@ -13,6 +13,7 @@ AT_16K = ["claude-code", "cline", "pi", "aider"]
 
 def assert_finished(found):
     assert (found["finished"], found["backend_errors"]) == (True, []), found
+    assert not found.get("texts_lost"), found
     assert set(found["exit_codes"]) == {0}, found
 
 

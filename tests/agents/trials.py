@@ -9,11 +9,10 @@ import sys
 
 import psutil
 
-from skein_proxy.commands.agents import AGENTS
-from tests.agents import model, task
+from tests.agents import model, task, wire
 from tests.agents.backend import LongWinded
-from tests.agents.desk import ALL_RULES, TURN_RULES, desk_for
-from tests.agents.drivers import DRIVERS, NOTE
+from tests.agents.desk import desk_for
+from tests.agents.drivers import NOTE
 from tests.support.conversations import prose
 from tests.support.namespace import LOOPBACK_ONLY
 from tests.support.servers import COMMAND, ROOT
@@ -27,12 +26,9 @@ async def give_task(desk, command, backend):
     return [await desk.start([*command, *words], typed) for words, typed in starts]
 
 
-async def whole_task(agent, window, way, lines=task.LINES):
-    """The template is as strict as the agent allows, unless the agent may have to summarise."""
-    waived = () if DRIVERS[agent].alternates else TURN_RULES
-    if way == "no-proxy" or window >= AGENTS[agent].compacts_from > 0:
-        waived = ALL_RULES
-    async with desk_for(agent, window, lines, waived) as desk:
+async def whole_task(agent, window, way, lines=task.LINES, family="strict"):
+    """With no proxy, most agents' own requests need a template that has no rules."""
+    async with desk_for(agent, window, lines, "lenient" if way == "no-proxy" else family) as desk:
         backend = await desk.start_backend()
         command = await desk.set_up(way, backend)
         codes = await give_task(desk, command, backend)
@@ -49,13 +45,26 @@ async def whole_task(agent, window, way, lines=task.LINES):
             "summaries": backend.summaries,
             "refusals": backend.refusals,
             "backend_errors": backend.errors[:2],
+            "texts_lost": backend.lost[:2],
             "output": desk.output,
         }
 
 
+async def first_and_last_request(agent):
+    """The task's first and last request, as the agent sends them with the settings that we give."""
+    async with desk_for(agent, 32768) as desk:
+        backend = await desk.start_backend()
+        await give_task(desk, await desk.set_up("recorded", backend), backend)
+        sent = [(call.path, call.json) for call in desk.recorder.sends]
+        work = [
+            each for each in sent if backend.is_work(wire.as_chat(wire.api_of(each[0]), each[1]))
+        ]
+        return {"requests": [work[0], work[-1]], "output": desk.output}
+
+
 async def beside_own_settings(agent, name="tiny"):
     """Three turns of one conversation: with the user's own provider, under `run`, and as before."""
-    async with desk_for(agent, 32768, lines=10) as desk:
+    async with desk_for(agent, 32768, lines=10, family="lenient") as desk:
         theirs, ours = await desk.start_backend(), await desk.start_backend()
         desk.point_at(theirs.url, "their-key")
         plain = [desk.driver.program]
@@ -108,7 +117,7 @@ async def first_turn(agent, window):
 
 async def large_file(agent, window):
     """aider is given one file of 60 KB, which is a little more than fits."""
-    async with desk_for(agent, window, waived=()) as desk:
+    async with desk_for(agent, window) as desk:
         lines = [f"note {n}: {prose(12, n)}" for n in range(1000)]
         text = "\n".join(lines)[:60_000].rpartition("\n")[0]
         (desk.driver.work / "large.txt").write_text(text + "\n")
@@ -127,7 +136,7 @@ async def large_file(agent, window):
 
 async def cut_call(agent, window, way):
     """The call is cut in the second turn. The third shows whether the session can be resumed."""
-    async with desk_for(agent, window) as desk:
+    async with desk_for(agent, window, family="lenient" if way == "no-proxy" else "strict") as desk:
         backend = await desk.start_backend(LongWinded)
         command = await desk.set_up(way, backend)
         starts = desk.driver.invocations((4, 10, 11))
@@ -159,7 +168,7 @@ def tried(trial, *arguments):
     """Its findings, which are also printed for `-rP`."""
     found = isolated(trial, *arguments)
     found["output"] = found["output"][-1500:]
-    print(*arguments, {name: value for name, value in found.items() if name != "output"})
+    print(*arguments, {name: found[name] for name in found if name not in ("output", "requests")})
     return found
 
 

@@ -3,6 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from tests.support.conversations import system
+
+_SPEAKERS = ("system", "developer", "user")
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -11,6 +15,17 @@ class Reply:
     call: tuple[str, str] | None  # a tool's name, and its arguments as JSON
     prompt_tokens: int
     reply_tokens: int
+
+
+def api_of(path):
+    return path.partition("?")[0].rpartition("/")[2]
+
+
+def lost_in(prompt, chat):
+    """The lines of system and user text that a rendered prompt lacks."""
+    said = (each["content"] for each in chat["messages"] if each["role"] in _SPEAKERS)
+    lines = (line.strip() for text in said for line in text.split("\n"))
+    return [line for line in lines if line not in prompt]
 
 
 def as_chat(api, body):
@@ -50,7 +65,7 @@ def _result(id, content):
 
 
 def _from_messages(body):
-    messages = [{"role": "system", "content": _text(body.get("system"))}]
+    messages = [system(_text(body["system"]))] if "system" in body else []
     for message in body["messages"]:
         parts = message["content"] if isinstance(message["content"], list) else []
         calls = [
@@ -70,7 +85,7 @@ def _from_messages(body):
 
 
 def _from_responses(body):
-    messages = [{"role": "system", "content": body.get("instructions", "")}]
+    messages = [system(body["instructions"])] if "instructions" in body else []
     for item in body["input"]:
         kind = item.get("type", "message")
         if kind == "message":

@@ -1,14 +1,13 @@
 """Requests and replies as some clients and servers really write them."""
 
-import json
-
 import pytest
 
-from skein_proxy.apis import OLLAMA, RESPONSES
-from skein_proxy.apis.media import IN_RESULTS, without_media
+from skein_proxy.apis import OLLAMA
+from skein_proxy.apis.mending.media import IN_RESULTS
 from skein_proxy.apis.prompt import peek
 from skein_proxy.http.stream import as_error
 from skein_proxy.trim.conversation import Role
+from tests.support.mending import mended
 
 
 def test_a_role_may_have_a_capital():
@@ -23,8 +22,8 @@ def test_another_apis_cap_does_not_shrink_the_reply_room():
 def test_a_file_in_a_result_is_replaced_like_an_image():
     output = [{"type": "input_file", "file_data": "AAAA"}]
     body = {"input": [{"type": "function_call_output", "call_id": "a", "output": output}]}
-    (item,), notes = without_media(RESPONSES, peek(json.dumps(body).encode()), {IN_RESULTS}, set())
-    assert (notes, item["output"][0]["type"]) == (1, "input_text")
+    sent, counts = mended("responses", body, media={IN_RESULTS})
+    assert (counts, sent["input"][0]["output"][0]["type"]) == ({"unsupported": 1}, "input_text")
 
 
 def test_a_calls_arguments_do_not_end_ollamas_stream():

@@ -5,12 +5,13 @@ import json
 import pytest
 
 from skein_proxy.apis import CHAT
+from skein_proxy.apis.mending.patient import Memo, Patient
 from skein_proxy.apis.prompt import peek
 from skein_proxy.backends.protocol import Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.counter import Counts
 from skein_proxy.fit.fitter import Fitter
-from skein_proxy.fit.request import Attempt, Request
+from skein_proxy.fit.request import Request
 from skein_proxy.fit.thread import Threads
 from skein_proxy.trim.report import Obstacle
 from skein_proxy.window.guard import Guard
@@ -30,7 +31,7 @@ class Rig:
         visit = Visit(self.catalog, "m", {})
         await visit.begin()
         self.backend.calls.clear()
-        request = Request(CHAT, Attempt(body, peek(body)), visit, set())
+        request = Request(Patient(CHAT, body, peek(body), Memo()), visit)
         return Fitter(request, visit, self.threads, self.counts)
 
     async def prepare(self, messages, **fields):

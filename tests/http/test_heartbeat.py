@@ -83,6 +83,17 @@ async def test_the_official_clients_assemble_the_same_reply(tap, start_proxy, ap
         assert await assembled(api, proxy.url) == expected
 
 
+@pytest.mark.parametrize("before", [0, 4])
+async def test_a_chat_stream_is_one_reply_with_one_id_and_a_role_first(tap, start_proxy, before):
+    tap.hooks[PATHS["chat"]] = pausing(tap, before)
+    proxy = start_proxy(tap, keep_alive_seconds=0.1)
+    reply = await proxy.chat(stream=True, max_tokens=6, ignore_eos=True)
+    assert EMPTY["chat"] in reply.assert_answered().body
+    assert len({event["id"] for event in reply.events}) == 1
+    first, *later = (event["choices"][0]["delta"].get("role") for event in reply.events)
+    assert (first, any(later)) == ("assistant", False)
+
+
 @pytest.mark.parametrize("api", PATHS)
 @pytest.mark.parametrize("before", [0, 4])
 async def test_the_servers_comments_do_not_end_a_silence(tap, start_proxy, api, before):

@@ -9,7 +9,7 @@ import ollama as official
 import pytest
 
 from scripts import llama
-from skein_proxy.apis.media import NOTE
+from skein_proxy.apis.mending.media import NOTE
 from tests.live.test_ollama import (  # noqa: F401
     CEILING,
     WINDOW,

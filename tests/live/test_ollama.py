@@ -21,10 +21,12 @@ from tests.support.conversations import (
     request,
     step,
     steps,
+    system,
     tool_loop,
     user,
 )
 from tests.support.doubles import Front, answering
+from tests.support.trimming import ALL_APIS, in_chat_form, read
 
 WINDOW, CEILING = 4096, 3584
 SMALL = 2048  # for tests that need no particular window, since the time to read grows as its square
@@ -282,3 +284,59 @@ async def test_check(ollama):
         "OLLAMA_CONTEXT_LENGTH=",
     ):
         assert said in out
+
+
+GATHERING = """<|system|>{{ .System }}
+{{ range .Messages }}{{ if ne .Role "system" }}<|{{ .Role }}|>{{ .Content }}
+{{ end }}{{ end }}<|assistant|>"""
+
+
+@pytest.mark.parametrize("api", [*PATHS, "ollama"])
+@pytest.mark.parametrize(
+    ("fields", "role", "moved"),
+    [
+        ({"renderer": "qwen3.5", "parser": "qwen3.5"}, "system", None),
+        ({"renderer": "qwen3.5", "parser": "qwen3.5"}, "developer", 1),  # it drops this role
+        ({"template": GATHERING}, "system", 1),
+    ],
+    ids=["qwen", "qwen with a developer", "gathering"],
+)
+async def test_a_late_system_message_stays_in_place(
+    servers, ollama, start_proxy, api, fields, role, moved
+):
+    servers[0].derive("derived", **fields)
+    messages = [*opening(), assistant("Yes."), user("Second."), system("Late.", role)]
+    reply = await start_proxy(ollama).post(api, request(api, messages, model="derived"))
+    assert reply.assert_answered(api).trimmed.get("moved") == moved
+    # Only chat shows the rendered prompt. The other APIs read the same number of tokens.
+    document, _ = read(api, ollama.sends[-1].body)
+    chat = {"model": "derived", "messages": in_chat_form(document, document.messages)}
+    shown = (await ollama.direct.post("chat", chat | {"_debug_render_only": True})).json
+    prompt = shown["_debug_info"]["rendered_template"]
+    assert prompt.index("Late.") > prompt.index("Second.")
+    tokens = (await ollama.direct.post("chat", chat | {"max_tokens": 1})).json["usage"]
+    assert usage.read(ALL_APIS[api], [reply.json]).prompt == tokens["prompt_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("loaded", "api", "fields", "ceiling"),
+    [
+        *(("tiny", api, {}, CEILING) for api in [*PATHS, "ollama"]),
+        ("twin", "chat", {}, CEILING),  # the process that it would share has another name
+        ("tiny", "ollama", {"options": {"num_thread": 2}}, CEILING),
+        (None, "ollama", {"options": {"num_ctx": 2048}}, 1792),
+        (None, "chat", {}, None),
+    ],
+)
+async def test_a_fresh_proxy_explains_what_the_request_would_get(
+    servers, ollama, start_proxy, loaded, api, fields, ceiling
+):
+    servers[0].derive("twin", system="")
+    await ollama.unload()
+    if loaded:
+        await ollama.direct.post("/api/generate", {"model": loaded})
+    proxy, body = start_proxy(ollama), request(api, tool_loop(40), **fields)
+    told = (await proxy.post(f"/_proxy/explain?api={api}", body)).json
+    assert (told["outcome"], told["ceiling"]) == ("trimmed" if ceiling else "unknown", ceiling)
+    assert len(await ollama.loaded()) == bool(loaded)
+    assert (await proxy.post(api, body)).ceiling == (ceiling or CEILING)

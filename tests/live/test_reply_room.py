@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from skein_proxy.apis.repair import CUT_OFF
+from skein_proxy.apis.mending.cut_calls import CUT_OFF
 from tests.support.client import PATHS, Client
 from tests.support.conversations import opening, prose, request, step, steps, user
 from tests.support.doubles import Front

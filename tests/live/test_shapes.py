@@ -7,9 +7,23 @@ import openai
 import pytest
 
 from tests.support.client import PATHS, Client, run_command, until
-from tests.support.conversations import SHAPES, SYSTEM, TASK, TOOLS, prose, request, tool_loop, user
+from tests.support.conversations import (
+    SHAPES,
+    SYSTEM,
+    TASK,
+    TOOLS,
+    assistant,
+    code,
+    prose,
+    request,
+    step,
+    system,
+    tool_loop,
+    user,
+)
 from tests.support.doubles import guard_tokens
-from tests.support.servers import ProxyProcess
+from tests.support.servers import ProxyProcess, start_tiny
+from tests.support.templates import template
 
 CEILING = 2048 - 256
 
@@ -178,3 +192,15 @@ async def test_anything_else_that_cannot_fit_gets_the_overflow_that_agents_know(
         f"prompt is too long: {error['n_prompt_tokens']} tokens > {CEILING} maximum."
     )
     assert error["n_ctx"] == 2048
+
+
+@pytest.mark.parametrize("api", PATHS)
+async def test_more_parallel_reads_than_fit_beside_the_system_prompt(own_server, start_proxy, api):
+    proxy = start_proxy(start_tiny(8192, server=own_server, template=template("qwen-3.5")))
+    messages = [system(prose(4900)), user(TASK), *step(1, *(code(60, n) for n in range(16)))]
+    for more in ([], [user("continue")], [assistant("Read."), user("continue")]):
+        messages += more
+        reply = await proxy.post(
+            api, request(api, messages, cap=1000, stop=[" "], stop_sequences=[" "])
+        )
+        assert 5600 < reply.assert_answered(api).trimmed["after"] <= reply.ceiling

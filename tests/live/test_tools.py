@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from skein_proxy.apis.media import NOTE
+from skein_proxy.apis.mending.media import NOTE
 from skein_proxy.trim.markers import STUB, STUB_CALLED
 from tests.support.client import PATHS, until
 from tests.support.conversations import (

@@ -88,6 +88,10 @@ class Client:
     async def get(self, path, **options):
         return await self.request("GET", path, **options)
 
+    async def last_prompt(self):
+        """What the model last read, from a real llama-server with one slot."""
+        return (await self.get("/slots")).json[0]["prompt"]
+
     async def metric(self, name):
         """`name` is without `skein_proxy_`, and with any labels."""
         lines = (await self.get("/_proxy/metrics")).body.decode().splitlines()

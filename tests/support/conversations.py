@@ -54,6 +54,10 @@ def user(content):
     return {"role": "user", "content": content}
 
 
+def system(content, role="system"):
+    return {"role": role, "content": content}
+
+
 def assistant(content):
     return {"role": "assistant", "content": content}
 

@@ -32,7 +32,7 @@ class Fake(Backend):
     name = "fake"
     how_to_enlarge = "Give it more"
     refusal_type = "too_long"
-    is_exact = True
+    is_exact = can_render = True
 
     def __init__(self):
         self.window = 1000

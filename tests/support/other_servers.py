@@ -4,6 +4,7 @@ That one's window is the true one. Where it refuses a prompt, each does what its
 """
 
 import json
+import re
 
 import aiohttp
 from aiohttp import web
@@ -16,6 +17,7 @@ from tests.support.doubles import Front
 
 WINDOW = 2048
 APIS = {path: api for api, path in PATHS.items()}
+_RAISED = re.compile(rb'Jinja Exception: ([^"]+)')
 
 
 def listing(**fields):
@@ -66,7 +68,7 @@ class Generic(Front):
 
 
 class LmStudio(Generic):
-    """From its REST documentation, and its bug tracker for the answer to an unknown route."""
+    """From its REST documentation, and its bug tracker for its errors."""
 
     def __init__(self, upstream, loaded=True, api="v1"):
         super().__init__(upstream)
@@ -87,7 +89,19 @@ class LmStudio(Generic):
 
     async def route(self, request, call):
         self.loaded |= call.generates
-        return await super().route(request, call)
+        response = await super().route(request, call)
+        if response.status == 200 or not (raised := _RAISED.search(response.body)):
+            return response
+        said = (
+            f'Error rendering prompt with jinja template: "{raised[1].decode()}".\n\n'
+            "This is usually an issue with the model's prompt template."
+        )
+        if not call.json.get("stream"):
+            return web.json_response({"error": said}, status=400)
+        event = json.dumps({"error": {"message": said}, "message": said})
+        return web.Response(
+            text=f"event: error\ndata: {event}\n\n", content_type="text/event-stream"
+        )
 
     async def other(self, request, call):
         said = f"Unexpected endpoint or method. ({call.method} {call.path}). Returning 200 anyway"

@@ -22,13 +22,13 @@ def clean_environment(**extra):
     } | extra
 
 
-def start_tiny(window, *flags, server=None, template=STRICT, slots=1):
+def start_tiny(window, *flags, server=None, template=STRICT, slots=1, kind="tiny"):
     """With `slots=None` it has the default four, which share one pool."""
     flags += ("--parallel", slots) if slots else ()
     flags += ("--chat-template-file", template) if template else ()
     return (server or llama.LlamaServer()).start(
         "--model",
-        llama.model("tiny"),
+        llama.model(kind),
         "--alias",
         "tiny",
         "--ctx-size",
@@ -36,6 +36,7 @@ def start_tiny(window, *flags, server=None, template=STRICT, slots=1):
         "--threads",
         1,
         *flags,
+        LLAMA_SERVER_SLOTS_DEBUG="1",  # /slots then has the prompt that the model last read
     )
 
 

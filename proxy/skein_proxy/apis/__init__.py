@@ -4,10 +4,9 @@ The APIs are `chat`, `messages`, `responses`, `ollama` and `completions`. `base`
 provides, and `framing` how its stream is split into events.
 
 `prompt` takes a quick look at a request body. `document` reads it in full and writes a trim back,
-with `tool_list` for its tools. `limits` bounds the JSON that is parsed, and `legible` reads a body
-with half a character in it. `mend` makes the changes without which a server would fail a request:
-`repair` for tool calls that were cut off, and `media` for attachments. `opening` tells
-conversations apart, and `usage` reads and restates a reply's token counts.
+with `tool_list` for its tools. `limits` bounds the JSON that is parsed. `mending` makes the changes
+without which a server would fail a request. `opening` tells conversations apart, and `usage` reads
+and restates a reply's token counts.
 """
 
 from skein_proxy.apis.base import Api

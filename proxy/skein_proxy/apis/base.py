@@ -60,6 +60,10 @@ class Api:
     reply_usage = "completion_tokens"
     may_be_stored = False  # a later request may refer to a reply by its id
     may_hide_cut = False  # some servers call a reply complete though it ran out of tokens
+    id_prefix = ""  # of a reply's id
+    # These find the model's reasoning, and its text or tool calls, in a reply or in its events.
+    thought = re.compile(rb'"reasoning(?:_content)?": ?"[^"]')
+    answer = re.compile(rb'"content": ?"[^"]|"tool_calls": ?\[\s*\{')
 
     def usages_in(self, reply: Json) -> Iterator[Json]:
         """Yield a reply's usage objects. Some events wrap the reply in `message` or `response`."""
@@ -115,6 +119,7 @@ class ConversationApi(Api, ABC):
     text_type = "text"
     text_types: Sequence[str] = ("text",)
     media_types: Sequence[str]
+    joins_assistant_items = False  # a server makes one turn of neighbouring assistant messages
 
     @abstractmethod
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
@@ -147,6 +152,13 @@ class ConversationApi(Api, ABC):
     def only(self, message: Json, role: Role) -> Json:
         """Return a message of tool results and user text with only the parts of one role."""
         return message
+
+    def new_message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def end_of_result(self, message: Json) -> tuple[Json, str]:
+        """Return the object and the field that hold the content of a message's last tool result."""
+        return message, "content"
 
     def read_content(
         self, content: object, path: Path, kind: Kind, call: str | None = None

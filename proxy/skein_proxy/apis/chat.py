@@ -21,6 +21,7 @@ from skein_proxy.trim.conversation import Message, Role
 class Chat(ConversationApi):
     name = "chat"
     paths = ("/chat/completions",)
+    id_prefix = "chatcmpl-"
     media_types = ("image_url", "input_audio", "audio_url", "video_url", "file")
 
     def error_event(self, error: Json, status: int, client: str) -> bytes:
@@ -35,14 +36,25 @@ class Chat(ConversationApi):
         return super().error_event(error, status, client)
 
     def empty_event(self, stage: StreamState, model: str, reply_id: str) -> bytes:
-        choice = {"index": 0, "delta": {}, "finish_reason": None}
-        chunk = {
-            "id": f"chatcmpl-{reply_id}",
-            "object": "chat.completion.chunk",
-            "created": 0,
-            "model": model,
-        }
+        """Return a chunk with no text. LangChain.js loses tool calls if the first has no role."""
+        delta = {"role": "assistant"} if stage is StreamState.NEW else {}
+        choice = {"index": 0, "delta": delta, "finish_reason": None}
+        chunk = {"id": reply_id, "object": "chat.completion.chunk", "created": 0, "model": model}
         return b"data: %b\n\n" % msgspec.json.encode(chunk | {"choices": [choice]})
+
+    def as_continuing(self, event: Json, reply_id: str) -> Json | None:
+        """Return the server's chunk with our id, and without the role that our first chunk gave.
+
+        OpenAI's Go library drops chunks with another id, and its Python library joins two roles
+        into "assistantassistant".
+        """
+        if not isinstance(event.get("choices"), list):
+            return None
+        for choice in event["choices"]:
+            match choice:
+                case {"index": 0, "delta": dict(delta)}:
+                    delta.pop("role", None)
+        return event | {"id": reply_id}
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
         return map(self._read, messages)

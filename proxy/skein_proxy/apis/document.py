@@ -12,6 +12,9 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable, an_object, value_at
+from skein_proxy.apis.mending.patient import Memo
+from skein_proxy.apis.mending.roles import arrange
+from skein_proxy.apis.mending.shapes import Shape
 from skein_proxy.apis.prompt import Prompt, fields
 from skein_proxy.apis.tool_list import ToolList
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Place, Role
@@ -31,7 +34,7 @@ _TEXT_PART = '{"type":"text","text":},'
 class Reading(Struct, frozen=True):
     """A request's messages as they were read, so that the next turn reads only its new ones."""
 
-    terms: tuple[ConversationApi, Guard | None]
+    terms: tuple[ConversationApi, Guard | None, frozenset[Shape]]
     hashes: Sequence[int]
     messages: Sequence[Message]
     tools: ToolList
@@ -40,7 +43,8 @@ class Reading(Struct, frozen=True):
 class Document:
     """A parsed request body. Raises `Unreadable`.
 
-    With a `guard`, each message is also measured as that guard would count it.
+    With a `guard`, each message is also measured as that guard would count it. The messages that
+    it writes are mended to have no `refused` shape, and `tagged` says which of them that moves.
     """
 
     def __init__(
@@ -50,8 +54,12 @@ class Document:
         prompt: Prompt,
         guard: Guard | None,
         earlier: Reading | None = None,
+        refused: frozenset[Shape] = frozenset(),
+        tagged: Set[int] = frozenset(),
     ) -> None:
         self._api = api
+        self._system = prompt.system
+        self._refused, self._tagged = refused, tagged
         self._fields = fields(body) or {}
         self._answers_to_stubs: Set[Place] = frozenset()
         try:
@@ -63,8 +71,7 @@ class Document:
                 message = {"role": "user", "content": self._fields[api.messages_field]}
                 self._items = [Raw(msgspec.json.encode(message))]
             self.reading = self._read(guard, bytes(prompt.tools), earlier)
-            parts = api.read_content(self._field(api.system_field), (), Kind.TEXT)
-            system = "".join(part.text for part in parts)
+            system = self._system_text(self._field(api.system_field))
         except (KeyError, ValueError, RecursionError):
             raise Unreadable from None
         if not self._items:
@@ -119,8 +126,12 @@ class Document:
             if at == index and number not in edits:
                 text = self.conversation.messages[index].pieces[number].text
                 edits = {**edits, number: Edit(f"{text}\n{STUB_CALLED}", Size(), Reason.NOTED)}
+        pieces, folded = self.conversation.messages[index].pieces, trim.folded.get(index, ())
+        lists = _blank_out(message, [pieces[number] for number in folded])
         if edits:
             self._apply(message, self.conversation.messages[index], edits)
+        for field in lists:
+            message[field] = [part for part in message[field] if part is not None]
         return self._api.only(message, trim.parted[index]) if index in trim.parted else message
 
     def edited(self, trim: Trim) -> list[Json]:
@@ -140,11 +151,20 @@ class Document:
 
         The messages are written as UTF-8, since a guard counts an escaped character as six bytes.
         """
-        value = messages[0]["content"] if self._is_string else messages
-        return msgspec.json.encode({**self._fields, self._api.messages_field: value})
+        field = self._api.messages_field
+        if self._is_string:
+            return msgspec.json.encode({**self._fields, field: messages[0]["content"]})
+        items = [Raw(msgspec.json.encode(message)) for message in messages]
+        arranged = arrange(self._api, self._system, items, self._refused, Memo())
+        return msgspec.json.encode({**self._fields, **arranged.fields, field: arranged.items})
 
     def as_chat(self, messages: Sequence[Json]) -> Json:
+        """Return the request with these messages, mended, as a chat template would be given it."""
         system = self.conversation.system
+        if self._refused and not self._is_string:
+            sent = msgspec.json.decode(self.body(messages))
+            messages = sent[self._api.messages_field]
+            system = self._system_text(sent.get(self._api.system_field))
         opening = [{"role": "system", "content": system}] if system else []
         return {**self.options, "messages": [*opening, *self._api.as_chat(messages)]}
 
@@ -158,7 +178,7 @@ class Document:
         )
 
     def _read(self, guard: Guard | None, tools: bytes, earlier: Reading | None) -> Reading:
-        terms, hashes = (self._api, guard), list(map(digest, self._items))
+        terms, hashes = (self._api, guard, self._refused), list(map(digest, self._items))
         known: Sequence[Message] = ()
         earlier = earlier if earlier and earlier.terms == terms else None
         listed = earlier.tools if earlier and earlier.tools.text == tools else None
@@ -171,8 +191,15 @@ class Document:
         read = list(self._api.read(sources))
         if guard:
             read = [_measured(*pair, guard) for pair in zip(read, sources, strict=True)]
+        read = [
+            replace(message, is_moved=True) if index in self._tagged else message
+            for index, message in enumerate(read, first)
+        ]
         messages = [*known, *map(_merged, read[len(known) - first :])]
         return Reading(terms, hashes, messages, listed or ToolList(self._api, tools))
+
+    def _system_text(self, content: object) -> str:
+        return "".join(part.text for part in self._api.read_content(content, (), Kind.TEXT))
 
     def _template_fields(self) -> Json:
         return {name: self._fields[name] for name in _TEMPLATE_FIELDS if name in self._fields}
@@ -197,6 +224,23 @@ class Document:
             if (parts := pieces[max(pieces)].parts) > 1:
                 first = int(path[-2])
                 del value_at(source, path[:-2])[first + 1 : first + parts]
+
+
+def _blank_out(message: Json, pieces: Sequence[Piece]) -> set[str]:
+    """Put None for each call, result or part that holds one of the pieces, or empty its text.
+
+    Return the fields whose lists now have a None. Other pieces' paths stay as they were.
+    """
+    lists = set()
+    for piece in pieces:
+        match piece.path:
+            case (str(field), int(first), *rest):
+                parts = piece.parts if len(rest) == 1 else 1
+                message[field][first : first + parts] = [None] * parts
+                lists.add(field)
+            case (str(field),):
+                message[field] = ""
+    return lists
 
 
 def _merged(message: Message) -> Message:

@@ -29,6 +29,8 @@ class Messages(ConversationApi):
     last_event = re.compile(rb'"type": ?"message_stop"')
     prompt_usage = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     reply_usage = "output_tokens"
+    thought = re.compile(rb'"thinking": ?"[^"]')
+    answer = re.compile(rb'"text": ?"[^"]|"type": ?"tool_use"')
     system_field = "system"
     schema_field = "input_schema"
     media_types = ("image", "document")
@@ -91,6 +93,10 @@ class Messages(ConversationApi):
             each for each in blocks if (each.get("type") == "tool_result") == (role is Role.TOOL)
         ]
         return {**message, "content": kept}
+
+    def end_of_result(self, message: Json) -> tuple[Json, str]:
+        is_block = role_of(message) is Role.USER
+        return (message["content"][-1] if is_block else message), "content"
 
     def as_chat(self, messages: Sequence[Json]) -> Iterator[Json]:
         for message in messages:

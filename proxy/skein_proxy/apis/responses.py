@@ -31,6 +31,10 @@ class Responses(ConversationApi):
     reply_usage = "output_tokens"
     may_be_stored = True
     may_hide_cut = True
+    id_prefix = "resp_"
+    thought = re.compile(rb'"type": ?"reasoning"')
+    answer = re.compile(rb'"type": ?"(?:output_text|response\.output_text\.delta|function_call)"')
+    joins_assistant_items = True
     messages_field = "input"
     system_field = "instructions"
     text_type = "input_text"
@@ -74,7 +78,7 @@ class Responses(ConversationApi):
         ):  # a client may take a `response` for all that there is so far
             return named_event({"type": "keepalive"})
         kind = "response.created" if stage is StreamState.NEW else "response.in_progress"
-        response = _EMPTY | {"id": f"resp_{reply_id}", "model": model}
+        response = _EMPTY | {"id": reply_id, "model": model}
         return named_event({"type": kind, "response": response})
 
     def as_continuing(self, event: Json, reply_id: str) -> Json | None:
@@ -85,7 +89,14 @@ class Responses(ConversationApi):
         if not (isinstance(event.get("response"), dict) and isinstance(event.get("type"), str)):
             return None
         kind = event["type"].replace("response.created", "response.in_progress")
-        return event | {"type": kind, "response": event["response"] | {"id": f"resp_{reply_id}"}}
+        return event | {"type": kind, "response": event["response"] | {"id": reply_id}}
+
+    def new_message(self, role: str, text: str) -> Json:
+        part = {"type": "output_text" if role == "assistant" else self.text_type, "text": text}
+        return {"type": "message", "role": role, "content": [part]}
+
+    def end_of_result(self, message: Json) -> tuple[Json, str]:
+        return message, "output" if "output" in message else "content"
 
     def read(self, messages: Sequence[Json]) -> Iterator[Message]:
         previous = Role.USER

@@ -7,6 +7,7 @@ A new server is one file here, with a subclass of `protocol.Backend` that is lis
 `listing` and `reports` read. `catalog` identifies the server and looks up each `model`; `catalogs`
 has one for each path prefix. `visit` is one request's use of a catalog. Where a server does not
 count tokens, `estimate` does, or `ollama_tokenizer` with a tokenizer that `vocabulary` rebuilds.
+`chat_template` learns which orders of roles a model takes.
 """
 
 from skein_proxy.apis.base import Json

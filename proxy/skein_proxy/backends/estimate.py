@@ -78,7 +78,7 @@ def with_markup_escaped(text: str) -> str:
 class Estimate:
     """Stands in for a tokenizer and a chat template. It never fails."""
 
-    is_exact = False
+    is_exact = can_render = False
 
     def most_tokens(self, text: bytes | Raw) -> int:
         """Return an upper bound on the tokens in some JSON: no token is shorter than a byte."""

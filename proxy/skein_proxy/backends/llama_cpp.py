@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from skein_proxy.apis.base import Json, positive_int
-from skein_proxy.apis.media import IN_RESULTS
+from skein_proxy.apis.mending.media import IN_RESULTS
 from skein_proxy.apis.usage import Usage
 from skein_proxy.backends.caller import Caller, CallFailed
 from skein_proxy.backends.protocol import ErrorReply, PoolFull, Refusal, Setback, Unsupported
@@ -80,7 +80,7 @@ class _Tokens(msgspec.Struct):
 
 
 class LlamaTokenizer:
-    is_exact = True
+    is_exact = can_render = True
 
     def __init__(self, ask: Caller, model: str) -> None:
         self._ask = ask

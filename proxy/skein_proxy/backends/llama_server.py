@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from skein_proxy.apis import RESPONSES
+import msgspec
+
+from skein_proxy.apis import MESSAGES, RESPONSES
 from skein_proxy.apis.base import Api, Json
-from skein_proxy.apis.prompt import Prompt
+from skein_proxy.apis.prompt import Prompt, fields
 from skein_proxy.backends import llama_cpp
 from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
@@ -22,6 +24,7 @@ MCP_TOOLS_HIDDEN = (
 
 _MCP_NAMESPACE = re.compile(rb'"type": ?"namespace", ?"name": ?"mcp__')
 _DEFAULT_SLOTS = 4
+_BUDGET_FIELDS = ("reasoning_budget_tokens", "thinking_budget_tokens")  # b9222 has only the second
 # With `--tools` the first runs shell commands, and with `--ui-mcp-proxy` the second fetches URLs.
 _ACTS_ON_THE_MACHINE = re.compile(r"/(tools|cors-proxy)(?![\w.-])")
 
@@ -77,6 +80,20 @@ class _EitherMode(Backend):
             MCP_TOOLS_HIDDEN if api is RESPONSES and _MCP_NAMESPACE.search(prompt.tools) else None
         )
 
+    def with_thinking_budget(self, api: Api, body: bytes, tokens: int) -> Json:
+        given = fields(body) or {}
+        names = given.keys() & {*_BUDGET_FIELDS, "thinking"}
+        request = {name: msgspec.json.decode(given[name]) for name in names}
+        if api is not MESSAGES:
+            if any(_is_at_most(request.get(name), tokens) for name in _BUDGET_FIELDS):
+                return {}
+            return dict.fromkeys(_BUDGET_FIELDS, tokens)
+        # The server reads a budget only from this type. Claude Code sends "adaptive".
+        is_enabled = at(request, "thinking", "type") == "enabled"
+        if is_enabled and _is_at_most(at(request, "thinking", "budget_tokens"), tokens):
+            return {}
+        return {"thinking": {"type": "enabled", "budget_tokens": tokens}}
+
     async def put_caches_aside(self, target: Target, ask: Caller) -> None:
         """Send a one-token request, which makes the server save its idle prompt caches to RAM.
 
@@ -112,6 +129,10 @@ class LlamaRouter(_EitherMode):
     async def find(self, name: str, listing: Listing, ask: Caller) -> Target:
         entry = listing.find(name, "aliases")
         return _target_of(entry, _state_of(entry) in ("loaded", "sleeping")) if entry else Target()
+
+
+def _is_at_most(budget: object, tokens: int) -> bool:
+    return type(budget) is int and 0 <= budget <= tokens  # -1 is no budget
 
 
 def _state_of(entry: Json) -> object:

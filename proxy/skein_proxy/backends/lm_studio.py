@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from skein_proxy.backends import llama_cpp
+from skein_proxy.backends import chat_template, llama_cpp
 from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.listing import Listing
 from skein_proxy.backends.overflow import CUTS
@@ -15,6 +15,7 @@ from skein_proxy.backends.protocol import (
     Refusal,
     Setback,
     Target,
+    TemplateError,
     Traits,
 )
 from skein_proxy.backends.reports import entries_at, flag_at, limit_at
@@ -30,6 +31,7 @@ _OVERFLOW_WORDS = re.compile(
     "Trying to keep the first|Cannot truncate prompt|greater than the context length"
     "|exceeds the available context size"
 )
+_TEMPLATE_WORDS = "Error rendering prompt with jinja template"
 
 
 class _Instance(NamedTuple):
@@ -85,6 +87,8 @@ class LmStudio(Backend):
     def read_setback(reply: ErrorReply) -> Setback | None:
         if llama_cpp.POOL_FULL in reply.words:
             return PoolFull()
+        if _TEMPLATE_WORDS in reply.words:
+            return chat_template.read_error(reply) or TemplateError()
         return Refusal() if _OVERFLOW_WORDS.search(reply.words) else None
 
 

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.chat_template import KnownShapes
 from skein_proxy.backends.protocol import Server, Target, Traits
 from skein_proxy.window.limits import Limits
 from skein_proxy.window.schedule import Schedule
@@ -50,6 +51,8 @@ class Model:
         self.hold_until = 0.0  # the time until which requests wait for that look-up
         self.announced = self.limits.values
         self.refused_media: dict[str, set[str]] = {}  # kinds that errors have shown, by API
+        self.shapes = KnownShapes()
+        self.has_overthought = False  # some reply was still reasoning at the window's end
         self.counts_cap = False  # a refusal has shown that the whole output cap must fit
         self.variants: LRUCache[str, Model] = LRUCache(_MOST_VARIANTS)
         self.latest = self  # of itself and its variants, the one that a request last asked for
@@ -85,3 +88,4 @@ class Model:
     def may_have_restarted(self) -> None:
         self.schedule.arm()
         self.refused_media.clear()
+        self.shapes.doubt()

@@ -106,12 +106,21 @@ class Ollama(Backend):
             {"keep_alive": _BRIEFLY} if linger else {}
         )
         await ask.anew(LOAD_SECONDS).call("POST", "/api/generate", body)
-        running = await _entries("/api/ps", ask)
-        if running and not _named(name, running):
-            weights = await _weights(name, ask)
-            for process in running:
-                if weights and await _weights(process["name"], ask) == weights:
-                    self._shared[target.version] = _identity(process)
+        is_listed = _named(name, await _entries("/api/ps", ask))
+        if not is_listed and (process := await _process_with_weights_of(name, ask)):
+            self._shared[target.version] = _identity(process)
+
+    async def foresee_window(self, target: Target, ask: Caller) -> int | None:
+        """Go by the request's `num_ctx`, then the model's, then a process with the same weights."""
+        shown = await _shown(target.id or "", ask)
+        own = re.search(r"^num_ctx +([0-9]{1,12})$", str(shown.get("parameters")), re.MULTILINE)
+        window = limit_at(target.options, "num_ctx") or (int(own[1]) if own else target.window)
+        if not window:
+            twin = await _process_with_weights_of(target.id or "", ask)
+            window = limit_at(twin, "context_length")
+        family = at(shown, "model_info", "general.architecture")
+        trained = limit_at(shown, "model_info", f"{family}.context_length")
+        return window and min(window, trained or window)
 
     def advice(self, window: int | None) -> str | None:
         if window not in (None, DEFAULT_WINDOW):
@@ -168,6 +177,15 @@ def _in_full(name: str) -> str:
 
 async def _shown(name: str, ask: Caller) -> Json:
     return parse_object(await ask.call("POST", "/api/show", {"model": name}))
+
+
+async def _process_with_weights_of(name: str, ask: Caller) -> Json | None:
+    running = await _entries("/api/ps", ask)
+    weights = await _weights(name, ask) if running else []
+    for process in reversed(running) if weights else ():
+        if await _weights(process["name"], ask) == weights:
+            return process
+    return None
 
 
 async def _weights(name: str, ask: Caller) -> list[str]:

@@ -59,14 +59,14 @@ class OllamaTokenizer:
         self._target = target
         self._ask = ask
         self._vocabularies = known
-        self._renders = renders
+        self.can_render = renders
 
     @property
     def is_exact(self) -> bool:
-        return self._renders and not self._vocabularies.lacks(self._target)
+        return self.can_render and not self._vocabularies.lacks(self._target)
 
     async def render(self, chat: Json) -> str:
-        if not self._renders:
+        if not self.can_render:
             return await ESTIMATE.render(chat)
         body = {
             "model": self._target.id,

@@ -89,9 +89,16 @@ class PoolFull:
 
 @dataclass(frozen=True, slots=True)
 class Unsupported:
-    """The model cannot take this kind of media, such as "image". See `apis.media`."""
+    """The model cannot take this kind of media, such as "image". See `apis.mending`."""
 
     media: str
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateError:
+    """The chat template raised an error, perhaps over the order of the messages' roles."""
+
+    is_about_alternation: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +107,7 @@ class Dropped:
 
 
 # An error after which the request may be sent again.
-Setback = Refusal | CannotLoad | PoolFull | Unsupported | Dropped
+Setback = Refusal | CannotLoad | PoolFull | Unsupported | TemplateError | Dropped
 
 
 class Tokenizer(Protocol):
@@ -108,6 +115,10 @@ class Tokenizer(Protocol):
 
     @property
     def is_exact(self) -> bool: ...
+
+    @property
+    def can_render(self) -> bool:
+        """Whether `render` uses the model's own template, and is no estimate."""
 
     async def render(self, chat: Json) -> str:
         """The prompt that the model would read for a chat request."""
@@ -202,6 +213,10 @@ class Backend(ABC):
         """Return True if the model can count tokens without being loaded or woken."""
         return target.running
 
+    async def foresee_window(self, target: Target, ask: Caller) -> int | None:
+        """Return the window that a request would load the model with, for `explain` alone."""
+        return None
+
     def advice(self, window: int | None) -> str | None:
         """What `check` says of a window that is too small."""
         if window is None or window >= AGENT_WINDOW:
@@ -243,6 +258,13 @@ class Backend(ABC):
     def is_loading_text(event: Json) -> bool:
         """Whether an event only tells that the model is being loaded, and so is no output."""
         return False
+
+    def with_thinking_budget(self, api: Api, body: bytes, tokens: int) -> Json:
+        """Return the fields that end the model's reasoning after that many tokens.
+
+        Return none if the server has no such field, or the request's own budget is no higher.
+        """
+        return {}
 
     async def put_caches_aside(self, target: Target, ask: Caller) -> None:
         """Empty a shared pool of idle prompts, in a way that lets them be restored."""

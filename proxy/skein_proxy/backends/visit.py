@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import copy
 import time
 from typing import Any
 
 from skein_proxy.apis.base import Json
+from skein_proxy.backends import chat_template
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.catalog import Catalog
 from skein_proxy.backends.client import Credentials, identity
 from skein_proxy.backends.overflow import FORETOLD, Overflow
 from skein_proxy.backends.protocol import (
+    LOAD_SECONDS,
     Backend,
     CannotLoad,
     ErrorReply,
@@ -23,6 +26,7 @@ from skein_proxy.backends.protocol import (
 from skein_proxy.window.limits import Source
 from skein_proxy.window.pool import Pool
 
+_PROBE_SECONDS = 20
 _PUT_ASIDE_SECONDS = 60  # it may copy gigabytes
 
 
@@ -76,13 +80,27 @@ class Visit:
         is_blind = self.model.traits.vision is False and self.server.overflow.is_silent
         return self.model.refused_media.get(api, set()) | ({"image"} if is_blind else set())
 
+    async def probe_template(self) -> None:
+        """Learn which shapes the chat template takes, if that is due.
+
+        It may load the model, which the request is about to do anyway.
+        """
+        known, target = self.model.shapes, self.model.target
+        if known.is_due and self.may_wake:
+            is_running = target and target.running
+            await known.probe(self.tokenizer(_PROBE_SECONDS if is_running else LOAD_SECONDS))
+
     def counted_cap(self, cap: int | None) -> int:
         """The tokens that the server takes out of the window for a reply with this cap."""
         default = self.server.backend.default_cap
         return (cap or default or 0) if default or self.model.counts_cap else 0
 
     def read_setback(self, error: ErrorReply) -> Setback | None:
-        return self.backend.read_setback(error) or self.server.backend.read_setback(error)
+        return (
+            self.backend.read_setback(error)
+            or self.server.backend.read_setback(error)
+            or chat_template.read_error(error)
+        )
 
     async def begin(self) -> None:
         """Look the model up, if that is due. Follow it with `end`."""
@@ -142,6 +160,17 @@ class Visit:
         is_ours_to_tell = failure and failure.status not in (400, *KEY_REFUSED, 404)
         if failure and is_ours_to_tell and self.overflow.is_silent and not self.limits.window:
             raise CallFailed(str(failure), failure.status, failure.timed_out, failure.said)
+
+    async def foresee_window(self) -> None:
+        """Give this request alone the window that it would probably load its model with."""
+        target, window = self.model.target, None
+        if target and target.id and not self.limits.window:
+            with contextlib.suppress(CallFailed):
+                ask = self.catalog.caller(self.credentials)
+                window = await self.backend.foresee_window(target, ask)
+        if window:
+            self.limits = copy.copy(self.limits)
+            self.limits.saw_window(window, Source.CONFIGURED, time.monotonic())
 
     async def confirm(self, has_counted: bool) -> bool:
         """Return True if the backend has confirmed the limits since this request began.

@@ -83,7 +83,7 @@ class _Text(msgspec.Struct):
 
 
 class VllmTokenizer:
-    is_exact = True
+    is_exact = can_render = True
 
     def __init__(self, ask: Caller, model: str) -> None:
         self._ask = ask

@@ -19,7 +19,7 @@ from skein_proxy.backends.visit import Visit
 from skein_proxy.commands import CommandFailed, bearer, discovery, shown, tell
 from skein_proxy.http import headers
 from skein_proxy.http.events import read_error
-from skein_proxy.logs import make_logger
+from skein_proxy.logs import Outbox, make_logger
 from skein_proxy.settings import Settings
 from skein_proxy.status.activity import Activity
 from skein_proxy.window.limits import Figure
@@ -52,7 +52,7 @@ async def run(settings: Settings, name: str | None, api_key: str | None) -> None
         "shutdown_seconds": 0,
     }
     settings = settings.model_copy(update=own)
-    log = make_logger(settings)
+    log = make_logger(settings, Outbox())
     settings = await discovery.with_backend(settings, log, tell)
     services = app.make_services(settings, Activity(log))
     url = services.client.url

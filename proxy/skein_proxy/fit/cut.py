@@ -5,8 +5,9 @@ is counted, and if it is too large it is planned again for a smaller budget. Bud
 fixed ladder, so that the next turn, and a restarted proxy, arrive at the same cut.
 """
 
+import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -62,12 +63,9 @@ async def cut(
     if most:
         budget = budget.at_most(most)
     for _ in range(_MOST_PLANS):
-        # Another request of this conversation must not use the checkpoint meanwhile.
-        checkpoint = request.progress.checkpoints.pop(budget, None) or Checkpoint()
-        attempt = await request.compute(
-            partial(_write, document, costs, budget, squeezes, checkpoint)
+        attempt = await _planned(
+            request, budget, partial(_write, document, costs, budget, squeezes)
         )
-        request.progress.checkpoints[budget] = checkpoint
         if isinstance(attempt, CannotFit):
             size = Size(int(attempt.size.tokens * factor), attempt.size.guard_bytes)
             groups = document.tools.largest_groups(int(costs.template.base * factor))
@@ -95,6 +93,22 @@ async def cut(
             _lower(budget.guard_bytes, planned.guard_bytes, actual.guard_bytes, limit.guard_bytes),
         )
     return CannotFit(Obstacle.PINNED, actual)
+
+
+async def _planned(
+    request: Request, budget: Size, write: Callable[[Checkpoint], Attempt | CannotFit]
+) -> Attempt | CannotFit:
+    """Run one plan. If the client hangs up, the plan stops, and a retry goes on from there."""
+    # Another request of this conversation must not use the checkpoint meanwhile.
+    checkpoints = request.progress.checkpoints
+    checkpoint = checkpoints.pop(budget, None) or Checkpoint()
+    work = asyncio.ensure_future(request.compute(partial(write, checkpoint)))
+    try:
+        return await asyncio.shield(work)
+    finally:
+        checkpoint.is_wanted = False
+        await asyncio.gather(work, return_exceptions=True)
+        checkpoint.is_wanted, checkpoints[budget] = True, checkpoint
 
 
 async def _slimmed(

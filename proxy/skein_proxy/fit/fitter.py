@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from skein_proxy.apis.base import Unreadable
-from skein_proxy.apis.prompt import read_prompt, with_cap
+from skein_proxy.apis.prompt import read_prompt, with_cap, with_fields
 from skein_proxy.backends.caller import KEY_REFUSED
 from skein_proxy.backends.estimate import at_most
 from skein_proxy.backends.protocol import Refusal
@@ -101,18 +101,19 @@ class Fitter:
                 return await self._finished(attempt)
         return CannotFit(Obstacle.REFUSED, size)
 
-    async def after_cut_reply(self, cut_off: Attempt, tokens: int) -> Attempt | None:
+    async def after_cut_reply(self, cut_off: Attempt, tokens: int, thought: int) -> Attempt | None:
         """Return an attempt that leaves the reply more room, or None if too little is gained.
 
         `cut_off` is the attempt whose reply was cut off, and `tokens` is the size of its prompt.
         """
-        await self.answered(cut_off, tokens, needed_more_room=True)
+        await self.answered(cut_off, tokens, True, thought)
         attempt = await self.prepare()
         if isinstance(attempt, CannotFit):
             return None
         window = self._visit.limits.window
         is_gain = window and tokens - self.most_tokens(attempt) >= window.value * _WORTH_A_RETRY
-        return attempt if is_gain else None
+        has_new_budget = thought and attempt.report and attempt.report.thinking
+        return attempt if is_gain or (has_new_budget and attempt.body != cut_off.body) else None
 
     def accepted(self, attempt: Attempt) -> None:
         """Note that this attempt is the last. Free the parsed body, as a reply may take minutes."""
@@ -121,11 +122,16 @@ class Fitter:
         self.request.release_document()
         self._counters.clear()
 
-    async def answered(self, attempt: Attempt, tokens: int | None, needed_more_room: bool) -> None:
-        """Keep the backend's count of an attempt, so that the next turn need not be counted."""
+    async def answered(
+        self, attempt: Attempt, tokens: int | None, needed_more_room: bool, thought: int = 0
+    ) -> None:
+        """Keep the backend's count of an attempt, so that the next turn need not be counted.
+
+        `thought` is the length of a reply that was still reasoning at the window's end.
+        """
         if needed_more_room or self.room.extra.is_owed:
             with suppress(Unreadable):
-                await self.room.owe(self.thread, needed_more_room)
+                await self.room.owe(self.thread, needed_more_room, thought)
         if not (tokens and self.is_remembered(attempt)):
             return
         if attempt.trim is None:
@@ -182,17 +188,18 @@ class Fitter:
 
     def _is_plainly_fine(self) -> bool:
         """Return True if the request needs no change, and its bytes fit in half the window."""
-        request, mended = self.request, self.request.mended
-        if mended.calls or mended.media or self._visit.counted_cap(self.original.prompt.output_cap):
+        request, visit, cap = self.request, self._visit, self.original.prompt.output_cap
+        if request.mends or visit.model.has_overthought or visit.counted_cap(cap):
             return False
         return request.bounds.most <= self.room.most and not self._over_guard(self.original)
 
     async def _trim_if_over(self) -> Attempt | CannotFit:
         visit, room, over_guard = self._visit, self.room, self._over_guard(self.original)
         self.request.progress = self._threads.progress_of(self.thread)
-        if self.request.bounds.most > room.most:  # a smaller prompt needs no extra room
+        # A smaller prompt needs no extra room, but it may need a thinking budget.
+        if self.request.bounds.most > room.most or visit.model.has_overthought:
             await room.recall(self.thread)
-        if self.request.mended.is_recent:
+        if self.request.has_recent_cut_call:
             await room.owe(self.thread, True)
         if not await self._is_over():
             return self.original
@@ -232,19 +239,36 @@ class Fitter:
         return await cut(request, counter, thread, limit, before, most, squeezes)
 
     async def _finished(self, attempt: Attempt) -> Attempt:
-        """Return the attempt with its output cap lowered if need be, and every change reported."""
-        mended = self.request.mended
-        may_need_cap = self.room.cap_beside(self.request.bounds.most) is not None
-        if not (mended.calls or mended.media or may_need_cap):
+        """Return the attempt with any limits on its reply added, and every change reported."""
+        request, room = self.request, self.room
+        may_limit = room.extra.thought or room.cap_beside(request.bounds.most) is not None
+        if not (request.mends or may_limit):
             return attempt
-        tokens = await self.count(attempt) or self.most_tokens(attempt)
+        known = None if may_limit or attempt.report else self._about_as_before()
+        tokens = known or await self.count(attempt) or self.most_tokens(attempt)
+        body, changes = attempt.body, dict(request.mends)
         # The size of a trim may be a little off, but it is within its limit.
-        if cap := self.room.cap_beside(self.room.limit.tokens if attempt.trim else tokens):
-            body = with_cap(self.request.api, attempt.body, cap)
-            attempt = replace(attempt, body=body, prompt=read_prompt(body))
-        changes = {"repaired": mended.calls, "unsupported": mended.media, "cap": cap or 0}
+        if cap := room.cap_beside(room.limit.tokens if attempt.trim else tokens):
+            body, changes["cap"] = with_cap(request.api, body, cap), cap
+        if budget := room.thinking_budget(tokens):
+            backend = self._visit.server.backend
+            if fields := backend.with_thinking_budget(request.api, body, budget):
+                body, changes["thinking"] = with_fields(body, fields), budget
+        if not changes:
+            return attempt
+        prompt = attempt.prompt if body is attempt.body else read_prompt(body)
         report = replace(attempt.report or Report(tokens, tokens), **changes)
-        return replace(attempt, report=report) if any(changes.values()) else attempt
+        return replace(attempt, body=body, prompt=prompt, report=report)
+
+    def _about_as_before(self) -> int | None:
+        """Return the original's size in proportion to the last turn's, if they differ little.
+
+        Some agents' every request is mended, and its report is not worth a count on every turn.
+        """
+        earlier = self.thread.original
+        if self._tokens is not None or self._visit.is_trial or not earlier:
+            return None
+        return earlier.scaled_to(self.request.outline)
 
     async def _counter_for_cut(self) -> Counter:
         """Return the counter, once it has counted the conversation's pieces.

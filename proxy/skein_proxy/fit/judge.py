@@ -21,6 +21,7 @@ TEMPLATE_ALLOWANCE = 512
 NOISE = 16  # tokens by which two counts of one prompt may differ
 # From one turn to the next, clients move `cache_control` and reminders among the last messages.
 _LOOSE_MESSAGES = 4
+_ALIKE = 1 / 4  # the share of their bytes in which two such prompts differ at most
 
 
 class Verdict(Enum):
@@ -67,6 +68,12 @@ class Count(Struct, frozen=True, gc=False):
 
     outline: Outline
     tokens: int
+
+    def scaled_to(self, outline: Outline) -> int | None:
+        """Estimate another prompt's tokens by its bytes. Return None unless it is much the same."""
+        size = sum(self.outline.lengths)
+        changed = outline.bytes_beyond(self.outline) + self.outline.bytes_beyond(outline)
+        return self.tokens * sum(outline.lengths) // size if changed < size * _ALIKE else None
 
 
 class Bounds(Struct, frozen=True, gc=False):

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from skein_proxy.apis.base import ConversationApi, Unreadable
+from skein_proxy.apis.base import Unreadable
 from skein_proxy.apis.document import Document
-from skein_proxy.apis.mend import mend
+from skein_proxy.apis.mending.patient import Patient
+from skein_proxy.apis.mending.table import Refused, mend
 from skein_proxy.apis.prompt import Prompt, guard_count
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE, Bounds, Outline
@@ -45,23 +46,21 @@ class Attempt(Struct, gc=False):
 class Request:
     """The client's request, mended where the server would fail it. Raises `TooManyValues`.
 
-    `sound` holds the hashes of messages that need no mending. `guarded` is False for a request that
-    bypasses the backend's guard.
+    `guarded` is False for a request that bypasses the backend's guard.
     """
 
     def __init__(
-        self,
-        api: ConversationApi,
-        sent: Attempt,
-        visit: Visit,
-        sound: set[int],
-        guarded: bool = True,
-        slims_tools: bool = True,
+        self, patient: Patient, visit: Visit, guarded: bool = True, slims_tools: bool = True
     ) -> None:
-        self.api = api
+        self.api = api = patient.api
         self.slims_tools = slims_tools
-        self.mended = mend(api, sent.body, sent.prompt, visit.refused_media(api.name), sound)
-        self.original = Attempt(self.mended.body, self.mended.prompt)
+        refused = Refused(visit.refused_media(api.name), visit.model.shapes.refused)
+        self.mends = mend(patient, refused)
+        self.has_recent_cut_call = patient.has_recent_cut_call
+        self.original = Attempt(patient.body, patient.prompt)
+        # The messages that a trim's indexes refer to, each still in its author's role.
+        self.source = Attempt(*patient.before_roles) if patient.before_roles else self.original
+        self._shapes, self._tagged = refused.shapes, patient.tagged
         guard = visit.backend.guard if guarded else None
         self.guard = guard if guard and api.name in guard.apis else None
         self._most_tokens = visit.server.backend.estimate.most_tokens
@@ -88,9 +87,9 @@ class Request:
     async def document(self) -> Document:
         """The body, parsed when it is first needed. Raises `Unreadable`."""
         if self._document is None:
-            body, prompt, earlier = self.original.body, self.original.prompt, self.progress.reading
-            read = partial(Document, self.api, body, prompt, self.guard, earlier)
-            self._document = await self.compute(read)
+            source, earlier = self.source, self.progress.reading
+            read = partial(Document, self.api, source.body, source.prompt, self.guard, earlier)
+            self._document = await self.compute(partial(read, self._shapes, self._tagged))
             self.progress.reading = self._document.reading
         return self._document
 

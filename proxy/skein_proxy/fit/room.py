@@ -4,6 +4,10 @@ Ordinarily the reply gets the reserve. Once a reply has been cut off at the wind
 conversation is "owed" more room, until a whole reply has come. Meanwhile each request that leaves
 too little is "squeezed": old material is cut though the prompt would fit. The thread remembers the
 squeezes, so that later turns repeat those cuts and keep the prompt cache. A restart forgets them.
+
+More room does not help a model that thinks until the window ends. So from then on, that
+conversation's requests carry a thinking budget. There is none before, because it would override a
+lower one on the server's command line.
 """
 
 from dataclasses import replace
@@ -16,6 +20,7 @@ from skein_proxy.trim.plan import Squeeze
 from skein_proxy.trim.size import UNLIMITED, Size
 
 _MOST_ROOM = 0.5  # of the window
+_FOR_THINKING = 0.75  # of the room that is left for the reply
 _MOST_BRANCHES = 8  # conversations with one start, for which extra room is remembered
 
 
@@ -63,6 +68,11 @@ class Room:
         is_too_high = self._cap and self._visit.counted_cap(self._cap) > max(left, self.most)
         return left if is_too_high else None
 
+    def thinking_budget(self, tokens: int) -> int:
+        """Return the most that the model may think after a prompt of this size; 0 for no limit."""
+        left = min((self._visit.limits.values[0] or UNLIMITED) - tokens, self._cap or UNLIMITED)
+        return min(max(int(left * _FOR_THINKING), 1), self.extra.thought)
+
     async def recall(self, thread: Thread) -> None:
         """Restore the extra room that this conversation was given on earlier turns.
 
@@ -73,15 +83,17 @@ class Room:
             ours = (each for each in thread.extra_rooms if said[: len(each.said)] == each.said)
             self.extra = max(ours, key=lambda each: len(each.said), default=self.extra)
 
-    async def owe(self, thread: Thread, is_owed: bool) -> None:
+    async def owe(self, thread: Thread, is_owed: bool, thought: int = 0) -> None:
         """Set whether the conversation's requests leave extra room, from this one on."""
+        self._visit.model.has_overthought |= bool(thought)
         if is_owed or self.extra.is_owed:
-            await self._remember(thread, replace(self.extra, is_owed=is_owed))
+            thought = thought or self.extra.thought
+            await self._remember(thread, replace(self.extra, is_owed=is_owed, thought=thought))
 
     async def squeezes_for_cut(self, thread: Thread) -> tuple[Squeeze, ...]:
         """Return the earlier squeezes, and a new one for this request if extra room is owed."""
         if self.extra.is_owed:
-            messages = len(self._request.original.prompt.items)
+            messages = len(self._request.source.prompt.items)
             # A squeeze at this many messages or more was outdated by a retry or a rewind.
             earlier = [each for each in self.extra.squeezes if each.messages < messages]
             new = Squeeze(messages, Size(self.for_prompt, self.limit.guard_bytes))

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from skein_proxy.backends.caller import CallFailed
+from skein_proxy.backends.chat_template import CALL_ID, RAISED
 from skein_proxy.backends.estimate import with_markup_escaped
 from skein_proxy.backends.protocol import Tokenizer
 from skein_proxy.trim.size import Template
@@ -14,15 +15,14 @@ _WORD = "a"
 _THOUGHT = "Pondering"
 _ARGUMENTS = '{"path": "<"}'
 _ESCAPED = with_markup_escaped("<")
-_CALL_ID = "a1B2c3D4e"  # Mistral's templates insist on nine letters and digits
 
 _USER = {"role": "user", "content": _WORD}
 _TURN = [{"role": "assistant", "content": _WORD, "reasoning_content": _THOUGHT}, _USER]
 _THINKING_TURN = [{"role": "assistant", "content": f"<think>{_THOUGHT}</think>{_WORD}"}, _USER]
-_CALL = {"id": _CALL_ID, "type": "function", "function": {"name": _WORD, "arguments": _ARGUMENTS}}
+_CALL = {"id": CALL_ID, "type": "function", "function": {"name": _WORD, "arguments": _ARGUMENTS}}
 _TOOL_STEP = [
     {"role": "assistant", "content": "", "reasoning_content": _THOUGHT, "tool_calls": [_CALL]},
-    {"role": "tool", "tool_call_id": _CALL_ID, "content": _WORD},
+    {"role": "tool", "tool_call_id": CALL_ID, "content": _WORD},
 ]
 
 
@@ -44,7 +44,7 @@ async def measure_template(
     try:
         with_call = await tokenizer.render({**options, "messages": [*opening, *_TOOL_STEP]})
     except CallFailed as error:
-        if error.status not in (400, 500):
+        if error.status not in RAISED:
             raise
         with_call = plain  # this template raises on tool calls
     base, turn, step, word, thought, arguments = await tokenizer.count(

@@ -44,6 +44,7 @@ class ExtraRoom:
     said: Sequence[int] = ()  # the fingerprints of the last request that it applied to
     is_owed: bool = False
     squeezes: tuple[Squeeze, ...] = ()
+    thought: int = 0  # the tokens of a reply that was still reasoning at the window's end
 
 
 @dataclass(slots=True)

@@ -1,9 +1,20 @@
 """The attempts of one request: the first, and what follows each setback."""
 
+from msgspec.structs import replace
+
 from skein_proxy.apis.base import ConversationApi, Unreadable
 from skein_proxy.apis.limits import TooManyValues
+from skein_proxy.apis.mending.patient import Patient
+from skein_proxy.apis.mending.shapes import Shape, shapes_of
 from skein_proxy.backends.caller import CallFailed
-from skein_proxy.backends.protocol import CannotLoad, Dropped, PoolFull, Refusal, Unsupported
+from skein_proxy.backends.protocol import (
+    CannotLoad,
+    Dropped,
+    PoolFull,
+    Refusal,
+    TemplateError,
+    Unsupported,
+)
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.advice import advice
 from skein_proxy.fit.audit import audit
@@ -31,21 +42,22 @@ class Attempts:
         self._visit = visit
         self._record = record
         self.fitter: Fitter | None = None  # stays None for a request that is never trimmed
+        self._suspects: set[Shape] = set()  # blamed for a template's errors on this request
         cap = asked.original.prompt.output_cap
         self.endings = Endings(asked.route.api, visit, cap, record.client)
 
     async def first(self) -> Attempt:
         asked, visit, services = self._asked, self._visit, self._services
-        api, original = asked.route.api, asked.legible
+        api, original = asked.route.api, asked.original
         if asked.hands_off or not (isinstance(api, ConversationApi) and original.prompt.items):
-            return asked.original
+            return original
+        patient = Patient(api, original.body, original.prompt, services.memo, asked.has_surrogates)
         try:
             if visit.model.options or len(original.body) > _SMALL_BODY:
                 await visit.wait_for_window()
-            if visit.overflow.in_doubt(original, asked.original) is not original:
-                return asked.original  # the server can say what it makes of half a character
-            guarded, slims = not asked.route.model, services.slims_tools
-            request = Request(api, original, visit, services.sound_messages, guarded, slims)
+            if services.mends_roles and visit.model.shapes.is_due and shapes_of(patient):
+                await visit.probe_template()
+            request = Request(patient, visit, not asked.route.model, services.slims_tools)
         except CallFailed as cause:
             raise errors.window_unknown(cause, visit) from None
         except TooManyValues:
@@ -69,8 +81,9 @@ class Attempts:
                 return attempt if record.shrunk else None
             case Unsupported(media) if may_retry and fitter:
                 visit.model.refused_media.setdefault(fitter.request.api.name, set()).add(media)
-                retry = await self.first()
-                return retry if retry.body != attempt.body else None
+                return await self._mended_anew(attempt)
+            case TemplateError() if fitter and self._services.mends_roles:
+                return await self._after_template_error(fitter, attempt, setback)
             case Dropped() if may_retry and record.setbacks.count(setback) == 1 and fitter:
                 return attempt
             case PoolFull():
@@ -115,10 +128,30 @@ class Attempts:
             tokens = None if record.report and record.report.by_server else ending.used.prompt
             if visit.pool.has_overflowed:
                 fitter.thread.outgrew_pool = False
-            await fitter.answered(attempt, tokens, ending.needed_more_room)
+            if tokens and record.report and not record.report.is_trim:
+                record.report = replace(record.report, before=tokens, after=tokens)
+            await fitter.answered(attempt, tokens, ending.needed_more_room, ending.lost_thought)
             record.advice = tuple(advice(visit, fitter.request.api, attempt, tokens))
         if ending.doubts_window:
             visit.model.schedule.arm()
+
+    async def _mended_anew(self, failed: Attempt) -> Attempt | None:
+        retry = await self.first()
+        return retry if retry.body != failed.body else None
+
+    async def _after_template_error(
+        self, fitter: Fitter, failed: Attempt, error: TemplateError
+    ) -> Attempt | None:
+        """Mend the shapes that may be to blame. If that does not help, they were not."""
+        known = self._visit.model.shapes
+        sent = Patient(fitter.request.api, failed.body, failed.prompt, self._services.memo)
+        suspects = known.suspect(error, shapes_of(sent))
+        self._suspects |= suspects
+        if not suspects:
+            known.acquit(self._suspects)
+        elif self._record.sends < MOST_SENDS:
+            return await self._mended_anew(failed)
+        return None
 
     async def _after_refusal(
         self, fitter: Fitter, refused: Attempt, refusal: Refusal
@@ -143,7 +176,7 @@ class Attempts:
         """
         if not (ending.needed_more_room and ending.used.prompt):
             return None
-        roomier = await fitter.after_cut_reply(attempt, ending.used.prompt)
+        roomier = await fitter.after_cut_reply(attempt, ending.used.prompt, ending.lost_thought)
         return roomier and await self._chosen(fitter, roomier)
 
     async def _chosen(self, fitter: Fitter, outcome: Attempt | CannotFit) -> Attempt:
@@ -157,5 +190,5 @@ class Attempts:
             outcome.fixed_tokens,
         )
         if outcome.trim or self._services.inspects:
-            record.sight = Sight(fitter.request.api, fitter.original, outcome)
+            record.sight = Sight(fitter.request.api, fitter.request.source, outcome)
         return outcome

@@ -88,7 +88,7 @@ class Delivery:
         if comment := outlet.with_report():
             await response.write(comment)
         change = None if self._verbatim else partial(self._changed, attempt)
-        stream = Stream(reply, outlet, self._api, change, on_end)
+        stream = Stream(reply, outlet, self._api, change, self._endings.saw, on_end)
         await stream.pass_on(ticket)
         if comment := outlet.with_report():
             await response.write(comment)

@@ -15,6 +15,7 @@ class Ending(Struct, frozen=True, gc=False):
     at_windows_end: bool  # it stopped at the window's end, short of the cap
     needed_more_room: bool  # it reached the window's end, whether it stopped or went on
     doubts_window: bool  # it shows a window other than the one that we know
+    lost_thought: int  # its tokens, if it was still reasoning when it stopped at the window's end
 
 
 class Endings:
@@ -25,6 +26,17 @@ class Endings:
         self._visit = visit
         self.cap = cap
         self._client = client
+        self._has_thought = self._has_answered = False
+
+    def begin(self) -> None:
+        """Forget the output of the reply before."""
+        self._has_thought = self._has_answered = False
+
+    def saw(self, output: bytes) -> None:
+        """Look at a whole reply or some of its events, until the model has got past reasoning."""
+        if not self._has_answered:
+            self._has_answered = bool(self._api.answer.search(output))
+            self._has_thought = self._has_thought or bool(self._api.thought.search(output))
 
     def read(self, objects: list[Json]) -> Ending:
         """Return how a reply ended, from the whole reply or a stream's first and last events.
@@ -42,7 +54,8 @@ class Endings:
         at_end = reached_end and (read + written == window or at_length)
         stopped_early = at_length and written < ALMOST_EMPTY
         doubts = stopped_early or bool(window and read >= window)
-        return Ending(used, at_cap, at_end, reached_end, doubts)
+        is_thinking = at_end and self._has_thought and not self._has_answered
+        return Ending(used, at_cap, at_end, reached_end, doubts, written if is_thinking else 0)
 
     def marked(self, reply: Json) -> Json | None:
         """A reply, or its last event, marked as cut off if the backend has called it complete."""

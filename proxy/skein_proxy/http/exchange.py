@@ -31,7 +31,7 @@ class Exchange:
         self._visit = visit
         record.model, api = visit.model, asked.route.api
         if isinstance(api, ConversationApi):
-            record.opening += tuple(services.openings.of(api, asked.legible.prompt))
+            record.opening += tuple(services.openings.of(api, asked.original.prompt))
         record.is_untrimmable = asked.hands_off or not isinstance(api, ConversationApi)
         self._attempts = Attempts(services, asked, visit, record)
         self._outlet = Outlet(request, asked, record, visit, services.grants)

@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 
 from skein_proxy.apis import BY_PATH
 from skein_proxy.apis.base import Api
-from skein_proxy.apis.legible import as_lenient_servers_read
 from skein_proxy.apis.limits import has_too_many_values
+from skein_proxy.apis.mending.surrogates import without_surrogates
 from skein_proxy.apis.prompt import Prompt, is_object, read_prompt
 from skein_proxy.backends import split_prefix
 from skein_proxy.backends.catalog import Catalog
@@ -40,29 +40,28 @@ class Generation:
     target: str
     headers: CIMultiDict[str]
     original: Attempt
-    legible: Attempt  # the original, with any half characters replaced so that we can parse it
+    has_surrogates: bool  # lone ones, so that its prompt was read from a copy without them
     hands_off: bool  # neither the request nor its reply may be changed
 
     @classmethod
     def of(cls, request: web.BaseRequest, route: Route, target: str, body: bytes) -> Self:
         prompt = prompt_in(body)
-        original = legible = Attempt(body, prompt or Prompt())
-        if prompt is None and (mended := as_lenient_servers_read(body)) != body:
-            legible = Attempt(mended, prompt_in(mended) or Prompt())
+        legible, surrogates = (body, 0) if prompt else without_surrogates(body)
+        original = Attempt(body, (prompt_in(legible) if surrogates else prompt) or Prompt())
         sent = headers.for_backend(request.headers)
         sent[hdrs.ACCEPT_ENCODING] = "identity"
         label_json(sent, body)
         # A web page can post a form without a preflight. Servers do not take it as JSON, nor do we.
         hands_off = request.headers.get(headers.TRIM, "").lower() == "off" or _lacks_json_type(sent)
-        return cls(route, target, sent, original, legible, hands_off)
+        return cls(route, target, sent, original, bool(surrogates), hands_off)
 
     @property
     def is_stream(self) -> bool:
-        stream = self.legible.prompt.stream
+        stream = self.original.prompt.stream
         return self.route.api.streams_by_default if stream is None else stream
 
     async def visit(self, catalog: Catalog) -> Visit:
-        prompt, credentials = self.legible.prompt, credentials_in(self.headers)
+        prompt, credentials = self.original.prompt, credentials_in(self.headers)
         options = (
             await catalog.load_options(prompt, credentials)
             if prompt.options and self.route.api.takes_options

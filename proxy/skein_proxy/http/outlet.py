@@ -32,7 +32,7 @@ class Outlet:
     ) -> None:
         self.request = request
         self._api = asked.route.api
-        self._may_be_stored = self._api.may_be_stored and asked.legible.prompt.allows_storing
+        self._may_be_stored = self._api.may_be_stored and asked.original.prompt.allows_storing
         self._record = record
         self._visit = visit
         self._grants = grants
@@ -41,6 +41,7 @@ class Outlet:
         self._stage = StreamState.NEW
         self._reported = ""  # the last report that the client was given
         self._reply_id = ""  # the id that we gave the reply, if our event began the stream
+        self._first_output = b""
 
     def headers(self, of_backend: CIMultiDictProxy[str]) -> CIMultiDict[str]:
         """Return the backend's response headers, with ours added."""
@@ -64,6 +65,7 @@ class Outlet:
         assert self.stream is not None
         if is_output:
             self._stage = StreamState.ANSWERING
+            self._first_output = self._first_output or whole
             self.heartbeat.postpone()
         if self._reply_id:
             continuing = partial(self._api.as_continuing, reply_id=self._reply_id)
@@ -115,5 +117,15 @@ class Outlet:
             if self._may_be_stored and self._visit.backend.stores_replies:
                 # An event would have to name the reply, and only the server can.
                 return self._api.empty_comment()
-            self._stage, self._reply_id = StreamState.WAITING, secrets.token_hex(16)
-        return self._api.empty_event(stage, self._visit.model.name, self._reply_id)
+            self._stage, self._reply_id = (
+                StreamState.WAITING,
+                self._api.id_prefix + secrets.token_hex(16),
+            )
+        return self._api.empty_event(
+            stage, self._visit.model.name, self._reply_id or self._theirs()
+        )
+
+    def _theirs(self) -> str:
+        """Return the id that the server gave the reply."""
+        events = self._api.framing.objects(self._first_output)
+        return next((str(event["id"]) for event in events if event.get("id")), "")

@@ -50,6 +50,7 @@ class Reply:
 
         Raises a `Failure` if a whole reply breaks off.
         """
+        endings.begin()
         if self.is_stream:
             await self._read_to_first_output(outlet)
         elif self.is_whole:
@@ -59,6 +60,7 @@ class Reply:
                 raise errors.broken_reply() from None
             if self.status == 200:
                 self.parsed = parse_object(self.body)
+                endings.saw(self.body)
                 self.ending = endings.read([self.parsed])
             else:
                 self._note_error(events.read_error(self.body))
@@ -87,8 +89,8 @@ class Reply:
                 if self._has_begun(whole if chunk else bytes(self.aligner.rest)) or not chunk:
                     return
             if outlet.stream is not None or len(self.body) > _MOST_HELD:
-                stream = await outlet.begin_stream(self.headers)
-                await stream.write(self.body)
+                await outlet.begin_stream(self.headers)
+                await outlet.write(self.body, is_output=False)
                 self.body = b""
 
     def _has_begun(self, fresh: bytes) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import ClientResponse
 
+from skein_proxy.apis.mending.patient import Memo
 from skein_proxy.apis.opening import Openings
 from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient, Unreachable
@@ -25,11 +26,12 @@ class Services:
     restates_usage: bool  # a trimmed reply's usage is that of the untrimmed prompt
     may_shrink: bool  # a model that does not load is configured smaller
     slims_tools: bool  # descriptions may be shortened
+    mends_roles: bool  # messages may be moved or joined, for the chat template
     inspects: bool  # the page may show the text of prompts
     keep_alive_seconds: float  # of silence, after which a stream gets empty events
     threads: Threads = field(default_factory=Threads)
     counts: Counts = field(default_factory=Counts)
-    sound_messages: set[int] = field(default_factory=set)  # hashes of messages needing no mending
+    memo: Memo = field(default_factory=Memo)
     openings: Openings = field(default_factory=Openings)
     grants: Grants = field(default_factory=Grants)
 

@@ -15,8 +15,9 @@ from skein_proxy.http.ticket import Ticket
 class Stream:
     """Relays one stream. `change` is applied to events with usage; if None, all goes as it came.
 
-    `on_end` is given the first and the last events of a complete stream. If the last event has
-    usage, `on_end` is called before that is written, so that a report can still go into it.
+    `on_output` sees every event. `on_end` is given the first and the last events of a complete
+    stream. If the last event has usage, `on_end` is called before that is written, so that a report
+    can still go into it.
     """
 
     def __init__(
@@ -25,6 +26,7 @@ class Stream:
         outlet: Outlet,
         api: Api,
         change: Change | None,
+        on_output: Callable[[bytes], None],
         on_end: Callable[[list[Json]], Awaitable[None]],
     ) -> None:
         self._reply = reply
@@ -32,6 +34,7 @@ class Stream:
         self._api = api
         self._framing = api.framing
         self._change = change
+        self._on_output = on_output
         self._on_end = on_end
         self._last: deque[bytes] = deque(maxlen=3)
         self._has_closed = False  # properly, and not by a broken connection
@@ -57,6 +60,7 @@ class Stream:
         if not whole:
             return
         self._last.append(whole)
+        self._on_output(whole)
         if self._change and self._api.usage_mark in whole:
             await self._note_end()
             whole = self._framing.rewritten(whole, self._change)

@@ -53,7 +53,7 @@ def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
         for number, piece in enumerate(message.pieces if reason else ()):
             edit = trim.edits.get(index, {}).get(number)
             is_gone = trim.parted.get(index) is (Role.USER if piece.call else Role.TOOL)
-            if edit or is_gone:
+            if edit or is_gone or number in trim.folded.get(index, ()):
                 after += (edit.size.tokens if edit else 0) - costs.of_piece(piece, old).tokens
         if trim.parted.get(index) is Role.TOOL:
             after -= costs.of_frame(message).tokens

@@ -37,7 +37,7 @@ class Activity:
         if record.model or record.is_untrimmable:
             self.history.add(record)
         self._count(record)
-        with contextlib.suppress(OSError, UnicodeError):  # a broken log fails no request
+        with contextlib.suppress(UnicodeError):  # a line that cannot be encoded fails no request
             self._write(record)
 
     def looked_up(self, model: Model) -> None:
@@ -70,7 +70,7 @@ class Activity:
         for setback in record.setbacks:
             if isinstance(setback, Refusal):
                 metrics.overflows.labels(setback.form).inc()
-        if report:
+        if report and report.is_trim:
             metrics.trims.inc()
             metrics.tokens_removed.inc(report.removed)
         if record.sends > 1:
@@ -100,7 +100,9 @@ class Activity:
                     self._warn(advice, model=name, id=record.id)
             if report := _trim_of(record):
                 counts = msgspec.structs.asdict(report)
-                self._log.info("trimmed", model=name, **counts, id=record.id)
+                self._log.info(
+                    "trimmed" if report.is_trim else "mended", model=name, **counts, id=record.id
+                )
         if record.sends > 1:
             line["sends"] = record.sends
         if record.cut_off:

@@ -17,7 +17,7 @@ from skein_proxy.fit.request import Attempt
 from skein_proxy.http import errors
 from skein_proxy.http.attempts import Attempts
 from skein_proxy.http.errors import Failure
-from skein_proxy.http.incoming import Generation, Route, prompt_in
+from skein_proxy.http.incoming import Generation, Route
 from skein_proxy.http.record import Record
 from skein_proxy.http.services import Services
 from skein_proxy.status.account import account
@@ -49,13 +49,14 @@ async def explain(services: Services, request: web.BaseRequest, body: bytes) -> 
     if api_name and api_name not in _APIS:
         raise errors.bad_request(f"api must be one of {', '.join(_APIS)}.")
     try:
-        if (prompt := prompt_in(body)) is None:
-            raise Unreadable
-        api = _APIS[api_name] if api_name else _api_of(prompt)
-        asked = replace(Generation.of(request, Route(api), request.path, body), hands_off=False)
+        asked = Generation.of(request, Route(CHAT), request.path, body)
+        api = _APIS[api_name] if api_name else _api_of(asked.original.prompt)
+        asked = replace(asked, route=Route(api), hands_off=False)
         visit = await asked.visit(services.catalogs.main)
         await visit.refresh()
         visit.is_trial, visit.may_wake = True, await _is_awake(visit)
+        if not visit.may_wake:
+            await visit.foresee_window()
         fitter, outcome = await _first_attempt(services, asked, visit)
         # A server that does not count would be sent the prompt, and its refusal would start a trim.
         if fitter.is_estimate and visit.may_wake and not visit.overflow.is_silent:
@@ -95,7 +96,7 @@ async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Jso
     answer: Json = {
         "api": request.api.name,
         "model": visit.model.id or visit.model.name,
-        "outcome": "trimmed" if report else "forwarded",
+        "outcome": _name_of(send, visit),
         "ceiling": limits.ceiling and limits.ceiling.value,
         "tokens": {
             "before": report.before if report else size.tokens,
@@ -122,6 +123,15 @@ async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Jso
         for line, message in zip(lines, document.messages, strict=True)
     ]
     return answer
+
+
+def _name_of(send: Attempt, visit: Visit) -> str:
+    if send.report and send.report.is_trim:
+        return "trimmed"
+    target = visit.model.target
+    if target and target.id and not (target.running or visit.limits.window):
+        return "unknown"  # the window shows only once a request has loaded the model
+    return "mended" if send.report else "forwarded"
 
 
 async def _is_awake(visit: Visit) -> bool:

@@ -54,6 +54,11 @@ class Metrics:
             registry=registry,
         )
         tasks.set_function(lambda: len(asyncio.all_tasks()))
+        self.lost_log_lines = Gauge(
+            "skein_proxy_lost_log_lines",
+            "Log lines dropped since the start, because nothing was reading standard error.",
+            registry=registry,
+        )
         self._open = Gauge(
             "skein_proxy_generations", "Open generation requests.", ["state"], registry=registry
         )

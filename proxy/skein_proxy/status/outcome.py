@@ -43,12 +43,18 @@ def changes(request: Exchanged) -> Iterator[str]:
         yield f"New cut, which cost {duration(seconds_lost(request))}."
     elif record.cut is not None:
         yield "Trimmed as before."
-    elif record.sends and not (report and (report.repaired or report.unsupported or report.cap)):
+    elif record.sends and not (report and report.is_mended):
         yield "Sent as it came."
     if report and report.repaired:
         yield f"Mended {_several(report.repaired, 'tool call')} with cut-off or empty arguments."
     if report and report.unsupported:
         yield f"Replaced {_several(report.unsupported, 'attachment')} that the model cannot take."
+    if report and report.surrogates:
+        yield f"Replaced {_several(report.surrogates, 'broken character')}."
+    if report and report.moved:
+        yield f"Moved or joined {_several(report.moved, 'message')} to suit the chat template."
+    if report and report.thinking:
+        yield f"Limited the model's thinking to {report.thinking:,} tokens."
     if report and report.cap:
         yield f"Lowered the limit on the reply to {report.cap:,} tokens."
     if record.waited:

@@ -16,7 +16,7 @@ class Tally:
 
     def count(self, report: Report | None) -> None:
         self.requests += 1
-        if report:
+        if report and report.is_trim:
             self.trims += 1
             if not self.largest or report.before > self.largest.before:
                 self.largest = report

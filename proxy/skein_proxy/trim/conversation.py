@@ -55,6 +55,7 @@ class Message(Struct, frozen=True, gc=False):
     joined: bool = False  # the server folds it into the assistant turn before it
     errors: Sequence[str] = ()  # those of `answers` that the API flags as failed
     loads: Sequence[str] = ()  # the names of the tools that its results load
+    is_moved: bool = False  # its text will be sent inside another author's message, tagged
 
 
 class Conversation(Struct, frozen=True):

@@ -41,6 +41,7 @@ TABLE = (
     # the user's newest words.
     Row(passes.frame_at_its_least, Reason.NEWEST),
     Row(passes.words, Reason.WORDS, max_share=POLICY.words_held, misses=1),
+    Row(passes.parallel_calls, Reason.JOURNAL, max_share=POLICY.parallel, misses=1),
     Row(passes.frame, Reason.NEWEST, misses=POLICY.furthest),
     # What the work cannot go on without.
     Row(passes.relayed_words, Reason.JOURNAL, max_share=POLICY.relayed),

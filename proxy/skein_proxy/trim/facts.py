@@ -37,6 +37,7 @@ class Facts:
         self.room_in_tokens = min(room.tokens, room.guard_bytes // 3)
         self.turns: list[Turn] = []
         self.newest: Sequence[Turn] = ()  # the newest step's
+        self.parallel: Sequence[Turn] = ()  # its other calls, if it was parted by call
         self.requests: list[Turn] = []
         self.short_requests: list[Turn] = []  # with a short text, or a user's image
         self.latest: list[Turn] = []  # the latest request, and the latest interruption since
@@ -88,7 +89,11 @@ class Facts:
             self._add_size(turn)
             self._add_items(turn)
             self.turns.append(turn)
-        # A step may have any number of user or system messages.
+        # Of a step that was parted by call, only the last call must stay. And a step may have any
+        # number of user or system messages.
+        work = [turn for turn in step if turn.voice is Voice.WORK]
+        self.parallel = work[:-1]
+        step = step[step.index(work[-1]) :] if self.parallel else step
         self.newest = [*step[:1], *step[1:][-POLICY.few :]]
 
     def task(self) -> list[Turn]:
@@ -255,7 +260,11 @@ class Facts:
 
     def _add_size(self, turn: Turn) -> None:
         # Two turns that are parts of one message both have its bytes.
-        is_shared = self.turns and turn.messages[0] in self.turns[-1].messages
+        is_shared = (
+            turn.voice is Voice.REQUEST
+            and self.turns
+            and turn.messages[0] in self.turns[-1].messages
+        )
         self.whole += Size(turn.frames.tokens) if is_shared else turn.frames
         for item in turn.items:
             self.whole += item.size

@@ -48,6 +48,11 @@ USER_SAID = "The user said:"
 REPEATED = "[The same call gave this earlier:]"
 REPEATED_END = "[This time it gave:]"
 
+# Text that a chat template takes only inside another author's message.
+FROM_SYSTEM = "<message_from_system>\n{}\n</message_from_system>"
+FROM_USER = "<message_from_user>\n{}\n</message_from_user>"
+GO_ON = "Go on."  # the reply before a user's image that follows a tool result
+
 # Tools.
 STUB = "Call with no arguments to get its parameters."
 STUB_CALLED = "[This tool's parameters are now in its definition. Call it again with them.]"

@@ -44,6 +44,12 @@ def frame_at_its_least(draft: Draft) -> Proposals:
     yield proposal
 
 
+def parallel_calls(draft: Draft) -> Proposals:
+    """A line for each call of the newest step that had to be folded, the last one first."""
+    calls = (call for turn in reversed(draft.facts.parallel) for call in turn.calls)
+    return (draft.entries(draft.entries_of(call)[:1]) for call in calls)
+
+
 def frame(draft: Draft) -> Proposals:
     """The frame whole. If it does not fit, its largest texts are cut down to one size."""
     facts, turns = draft.facts, draft.facts.frame()

@@ -1,6 +1,7 @@
 """The trimmer's way in: replay a conversation, from its start or from a checkpoint."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Role
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.replay import Replay
-from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Trim
+from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Shown, Trim
 from skein_proxy.trim.size import Costs, Size
 from skein_proxy.trim.splitting import split
 from skein_proxy.trim.steps import Voice
@@ -35,6 +36,11 @@ class Checkpoint:
         self.messages: Sequence[Message] = ()  # those that the replay has taken in
         self.counts: dict[str, Sequence[int]] = {}  # of their texts
         self.terms: object = None  # everything else that it depends on
+        self.is_wanted = True  # another thread clears this to stop the plan that is using it
+
+
+class Stopped(Exception):
+    """The plan was no longer wanted. Its checkpoint has the work that it had done."""
 
 
 def plan(
@@ -47,6 +53,7 @@ def plan(
     """The edits that bring `conversation` within `limit`; none if it is within it already.
 
     `squeezes` are sorted by their number of messages. `checkpoint` is used and then moved on.
+    Raises `Stopped`.
     """
     messages, fixed = conversation.messages, costs.of_fixed(conversation)
     if not fixed.within(limit):
@@ -79,7 +86,8 @@ def plan(
     eras = replay.era_starts(messages, steps)
     first_cut = max((number for number in eras if number <= firm), default=0)
     for number, step in enumerate(steps[: len(steps) - has_prefill]):
-        if number and number == firm:
+        is_stopped = not checkpoint.is_wanted
+        if number and (number == firm or (is_stopped and first_cut < number < firm)):
             checkpoint.replay = replay.fork(costs)
             checkpoint.messages, checkpoint.terms = messages[: step.start], terms(step.start)
             texts = (
@@ -88,6 +96,8 @@ def plan(
                 for piece in each.pieces
             )
             checkpoint.counts |= {text: costs.counts[text] for text in texts}
+        if is_stopped:
+            raise Stopped
         if number < first_cut:
             replay.take_in(messages, [step])
             continue
@@ -129,21 +139,45 @@ def _outcome(
     frame = dict.fromkeys(facts.newest, Reason.NEWEST) | dict.fromkeys(facts.latest, Reason.REQUEST)
     frame |= dict.fromkeys(facts.task(), Reason.TASK)
     edits: dict[int, dict[int, Edit]] = {}
-    parted: dict[int, Role] = {}
+    voices: dict[int, set[Role]] = defaultdict(set)  # of messages with both results and words
     for each in shown:
         reason = Reason.RECENT if each.reason is Reason.NEWEST else each.reason
         for index in each.turn.messages:
-            if index in kept:
-                del parted[index]  # both of its turns are here
-            elif messages[index].role is Role.USER and messages[index].answers:
-                parted[index] = Role.TOOL if each.turn.voice is Voice.WORK else Role.USER
+            if messages[index].role is Role.USER and messages[index].answers:
+                voices[index].add(Role.TOOL if each.turn.voice is Voice.WORK else Role.USER)
             kept[index] = frame.get(each.turn, reason)
         for (index, number), edit in each.edits.items():
             edits.setdefault(index, {})[number] = edit
     for index, pieces in edits.items():
         reasons = (edit.reason for edit in pieces.values())
         kept[index] = max(reasons, key=lambda each: list(Fate).index(each.fate))
-    kept = dict(sorted((kept | dict.fromkeys(parted, Reason.PARTED)).items()))
+    parted = {index: roles.pop() for index, roles in voices.items() if len(roles) == 1}
+    folded = _folded_pieces(messages, shown)
+    kept |= dict.fromkeys(parted, Reason.PARTED) | dict.fromkeys(folded, Reason.SOME_CALLS)
+    kept = dict(sorted(kept.items()))
     return Trim(
-        size, whole, len(messages), kept, edits, parted, shown, facts.turns, facts.task(), seam
+        size,
+        whole,
+        len(messages),
+        kept,
+        edits,
+        parted,
+        folded,
+        shown,
+        facts.turns,
+        facts.task(),
+        seam,
     )
+
+
+def _folded_pieces(messages: Sequence[Message], shown: Sequence[Shown]) -> dict[int, set[int]]:
+    """Return the pieces of folded calls that share a message with calls that stay."""
+    work = [each.turn for each in shown if each.turn.voice is Voice.WORK]
+    in_view = {item.place for turn in work for item in turn.items}
+    folded: dict[int, set[int]] = {}
+    for index in {index for turn in work for index in turn.messages}:
+        is_models = messages[index].role is Role.ASSISTANT
+        for number, piece in enumerate(messages[index].pieces):
+            if (index, number) not in in_view and (is_models or piece.call is not None):
+                folded.setdefault(index, set()).add(number)
+    return folded

@@ -38,7 +38,9 @@ class Policy(Struct, frozen=True):
     journal_held: float = 1 / 7  # of the journal, what stays beside long texts that fill the room
     journal: float = 0.36  # with the user's words; past that it is thinned
     thinned: float = 0.72  # to this share of it
+    parallel: float = 1 / 3  # the lines for the newest step's calls, if it is folded in part
     recall: float = 1 / 16
+    crowded: float = 1 / 2  # parallel calls that take more, without their results, can be parted
     small: float = 0.1  # a small step
     finds: float = 1 / 4  # of a shortened text, each: its errors, its matches, its odd lines
 

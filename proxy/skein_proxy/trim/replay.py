@@ -62,8 +62,8 @@ class Replay:
     def take_in(self, messages: Sequence[Message], steps: Sequence[range]) -> list[Turn]:
         """Add a step, and any prefill after it, to the facts but not to the prompt."""
         self._tokens = self._tokens[1], self._tokens[1] + self._tokens_in(messages, steps[0])
-        costs, has_calls = self._draft.costs, self.facts.has_calls
-        turns = [turn for step in steps for turn in turns_of(messages, step, costs, has_calls)]
+        terms = self._draft.costs, self.facts.room, self.facts.has_calls
+        turns = [turn for step in steps for turn in turns_of(messages, step, *terms)]
         if steps[0].start == 0 and messages[0].role is not Role.ASSISTANT:
             turns = [turn for turn in turns if turn.voice is not Voice.NOTE]  # the system prompt
         self.facts.add(turns)
@@ -83,7 +83,8 @@ class Replay:
             self.prompt = self._cut(Layout())
             self._before_oversized, self.is_squeezed = None, False
             return
-        if before.seam is not None and before.size.within(facts.room) and turns[-1].by_user:
+        is_asked = any(turn.voice is Voice.REQUEST for turn in facts.newest)
+        if before.seam is not None and before.size.within(facts.room) and is_asked:
             self.prompt = with_recall(self._draft, before)
         if not self.prompt.size.within(facts.room):
             self.prompt = self._cut(before)

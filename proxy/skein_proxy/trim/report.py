@@ -1,6 +1,6 @@
 """The results of trimming: the edits, the reason for each, and the report of a trim."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
@@ -44,6 +44,7 @@ class Reason(Enum):
     OLD_REASONING = Fate.MASKED, "Its reasoning was removed."
     OLD_MEDIA = Fate.MASKED, "Its image or attachment was removed."
     PARTED = Fate.MASKED, "It held both results and words, and only one of the two is left."
+    SOME_CALLS = Fate.MASKED, "Its step has more parallel calls than fit, so only some are left."
     OLD_TEXT = Fate.SHORTENED, "Only some of its sentences were kept."
     REPLACED = Fate.SHORTENED, "The lines that a later edit replaced were left out."
     TOO_LARGE = Fate.SHORTENED, "It does not fit whole, even with the old steps gone."
@@ -103,6 +104,7 @@ class Trim(Struct, frozen=True):
     edits: Mapping[int, Mapping[int, Edit]]  # then by piece index
     # For a message with both tool results and the user's words: the role whose part is kept.
     parted: Mapping[int, Role]
+    folded: Mapping[int, Set[int]]  # the pieces to remove, where only some parallel calls stay
     shown: Sequence[Shown]
     turns: Sequence[Turn]
     task: Sequence[Turn]
@@ -110,7 +112,7 @@ class Trim(Struct, frozen=True):
 
     @property
     def changes(self) -> bool:
-        return bool(self.edits or self.parted) or len(self.kept) < self.length
+        return bool(self.edits or self.parted or self.folded) or len(self.kept) < self.length
 
     def count(self, fate: Fate) -> int:
         if fate is Fate.DROPPED:
@@ -118,7 +120,8 @@ class Trim(Struct, frozen=True):
         return sum(reason.fate is fate for reason in self.kept.values())
 
 
-_RARE = ("by_server", "unsupported", "cap")  # left out of a report's text while they are zero
+# These are left out of a report's text while they are zero.
+_RARE = ("by_server", "unsupported", "cap", "moved", "surrogates", "thinking")
 
 
 class Report(Struct, frozen=True):
@@ -127,6 +130,8 @@ class Report(Struct, frozen=True):
     `before` and `after` are tokens, `slimmed` is tools, `repaired` is calls that had been cut off,
     and the others are messages. `by_server` is tokens that the server itself dropped silently.
     `unsupported` is images and sounds that the model cannot take, and `cap` a lowered output cap.
+    `moved` is messages that were moved, joined or given another role for the chat template,
+    `surrogates` is halves of characters that were replaced, and `thinking` is a thinking budget.
     """
 
     before: int
@@ -140,12 +145,26 @@ class Report(Struct, frozen=True):
     by_server: int = 0
     unsupported: int = 0
     cap: int = 0
+    moved: int = 0
+    surrogates: int = 0
+    thinking: int = 0
 
     @classmethod
     def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":
         fates = Fate.MASKED, Fate.DROPPED, Fate.SHORTENED, Fate.RECALLED
         masked, dropped, shortened, recalled = map(trim.count, fates)
         return cls(before, after, masked, dropped, shortened, recalled, slimmed)
+
+    @property
+    def is_trim(self) -> bool:
+        """False if the request was only mended, or given a limit on its reply."""
+        counts = self.masked, self.dropped, self.shortened, self.recalled, self.slimmed
+        return self.before != self.after or any(counts)
+
+    @property
+    def is_mended(self) -> bool:
+        counts = self.repaired, self.unsupported, self.moved, self.surrogates
+        return any(counts) or bool(self.cap or self.thinking)
 
     @property
     def removed(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
+from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Role
 
 UNLIMITED = 1 << 50
@@ -79,6 +80,8 @@ class Costs(Struct, frozen=True):
         tokens = self.template.call * len(message.calls)
         if message.role is Role.ASSISTANT:
             tokens += 0 if message.joined else self.template.assistant
+        elif message.is_moved:
+            tokens += self.of_marker(markers.FROM_SYSTEM).tokens
         elif message.role is not Role.TOOL or not message.answers:
             tokens += self.template.user
         in_pieces = sum(piece.guard_bytes for piece in message.pieces)
@@ -102,7 +105,7 @@ class Costs(Struct, frozen=True):
     def of_conversation(self, conversation: Conversation) -> Size:
         size, old = self.of_preamble(conversation), False
         for message in reversed(conversation.messages):
-            old = old or message.role is Role.USER
+            old = old or (message.role is Role.USER and not message.is_moved)
             size += self.of_message(message, old)
         return size
 

@@ -1,8 +1,10 @@
 """Splitting a history into steps, and each step into turns."""
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
+from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Kind, Message, Role
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Costs, Size
@@ -40,7 +42,9 @@ def split(messages: Sequence[Message], start: int = 0) -> list[range]:
     return list(map(range, starts, [*starts[1:], len(messages)]))
 
 
-def turns_of(messages: Sequence[Message], step: range, costs: Costs, has_calls: bool) -> list[Turn]:
+def turns_of(
+    messages: Sequence[Message], step: range, costs: Costs, room: Size, has_calls: bool
+) -> list[Turn]:
     """The turns of one step. `has_calls` says that the conversation has made a real tool call."""
     acting = _acting(messages, step, has_calls)
     turns: list[Turn] = []
@@ -58,7 +62,9 @@ def turns_of(messages: Sequence[Message], step: range, costs: Costs, has_calls: 
                 # One message holds both results and the user's words, which may part ways.
                 words = [item for item in items if item.call is None]
                 items = [item for item in items if item.call is not None]
-                turns.append(Turn(Voice.REQUEST, [index], words, frame, by_user=True))
+                turns.append(
+                    Turn(Voice.REQUEST, [index], words, frame, by_user=not message.is_moved)
+                )
                 frame = Size(0, frame.guard_bytes)
             elif message.role is Role.USER:
                 work.by_user = True
@@ -66,13 +72,57 @@ def turns_of(messages: Sequence[Message], step: range, costs: Costs, has_calls: 
                     item.kind = Kind.RESULT if item.kind is Kind.TEXT else item.kind
             _extend(work, index, items, frame)
         elif message.role is Role.USER:
-            turns.append(Turn(Voice.REQUEST, [index], items, frame, by_user=True))
+            turns.append(Turn(Voice.REQUEST, [index], items, frame, by_user=not message.is_moved))
         elif message.joined and turns:
             _extend(turns[-1], index, items, frame)
         else:
             turns.append(Turn(Voice.REPLY, [index], items, frame))
     if work:
         work.calls = _calls(work.items)
+        if len(work.calls) > 1 and _least_size(work, costs).share_of(room) > POLICY.crowded:
+            at = turns.index(work)
+            turns[at : at + 1] = _by_call(work)
+    return turns
+
+
+def _least_size(work: Turn, costs: Costs) -> Size:
+    """Return the size of a turn's calls, with a marker for each result."""
+    marker = costs.of_marker(markers.FILE_MISSING)
+    calls = (item.size for item in work.items if item.kind is Kind.NAME or work.is_call(item))
+    results = (item.size.at_most(marker) for item in work.results)
+    return sum((*calls, *results), work.frames)
+
+
+def _by_call(work: Turn) -> list[Turn]:
+    """Make a turn of each parallel call, so that some can be folded while others stay.
+
+    The model's words go with the first. The turn stays whole if its results do not pair up.
+    """
+    groups: list[list[Item]] = []
+    waiting: dict[str | None, deque[list[Item]]] = defaultdict(deque)
+    answered: dict[tuple[int, str], list[Item]] = {}  # by message and id
+    for item in work.items:
+        if item.kind is Kind.NAME:
+            groups.append([item])
+            waiting[item.call].append(groups[-1])
+        elif work.is_call(item):
+            groups[-1].append(item)
+        elif item.call is not None:
+            if (key := (item.place[0], item.call)) not in answered:
+                if not waiting[item.call]:
+                    return [work]
+                answered[key] = waiting[item.call].popleft()
+            answered[key].append(item)
+    if any(waiting.values()):
+        return [work]
+    groups[0][:0] = [item for item in work.items if item.call is None]
+    frames = work.frames * (1 / len(groups)) + Size(1)
+    turns = [
+        Turn(Voice.WORK, sorted({item.place[0] for item in items}), items, frames, _calls(items))
+        for items in groups
+    ]
+    # A message with nothing to count, such as one of an unknown type, goes with the first.
+    turns[0].messages += sorted(set(work.messages) - {item.place[0] for item in work.items})
     return turns
 
 

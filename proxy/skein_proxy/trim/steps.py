@@ -141,7 +141,7 @@ class Turn:
     items: list[Item]
     frames: Size  # what its messages cost beside the items
     calls: Sequence[Call] = ()
-    by_user: bool = False
+    by_user: bool = False  # the template sees a user message in it
     number: int = 0  # its place in the history
     calls_before: int = 0  # how many calls the earlier turns made
     stretch: int = 0  # the number of the first turn in its unbroken run of work

@@ -5,13 +5,13 @@ A server fails the whole request for one of them, and the client sends it again 
 
 import re
 from collections.abc import Set
+from itertools import compress
 
 import msgspec
 from msgspec import Raw
-from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json, Unreadable
-from skein_proxy.apis.prompt import Prompt
+from skein_proxy.apis.mending.patient import Patient
 from skein_proxy.trim.conversation import Kind
 
 IN_RESULTS = "results"  # stands for any media inside a tool result
@@ -23,22 +23,13 @@ NOTE = (
 _MAY_HAVE_MEDIA = re.compile(rb'(?:image|audio|video|file|document)(?:s|_url)?"')
 
 
-def without_media(
-    api: ConversationApi, prompt: Prompt, refused: Set[str], sound: set[int]
-) -> tuple[list[Raw | Json], int]:
-    """Return the messages with a note for each part of a `refused` kind, and the note count.
-
-    `sound` holds the hashes of messages with no media, so that a turn searches only its new ones.
-    """
-    items: list[Raw | Json] = list(prompt.items)
-    notes = 0
-    for index, raw in enumerate(prompt.items):
-        key = digest(raw, seed=1)  # unlike the keys of `repair`, which shares the set
-        if key in sound or not _MAY_HAVE_MEDIA.search(raw):
-            sound.add(key)
-            continue
+def replace_media(patient: Patient, refused: Set[str]) -> int:
+    """Put a note in the place of each part of a `refused` kind."""
+    api, notes = patient.api, 0
+    items: list[Raw | Json] = list(patient.prompt.items)
+    for index in compress(range(len(items)), patient.ask(_may_have_media) if refused else ()):
         try:
-            message = msgspec.json.decode(raw, type=Json)
+            message = msgspec.json.decode(patient.prompt.items[index], type=Json)
             pieces = next(api.read([message])).pieces
         except (Unreadable, ValueError, RecursionError):
             continue
@@ -47,4 +38,10 @@ def without_media(
             if media in refused or (piece.call and IN_RESULTS in refused):
                 api.replace_media(message, piece.path, NOTE.format(media=media))
                 items[index], notes = message, notes + 1
-    return items, notes
+    if notes:
+        patient.rewrite(items)
+    return notes
+
+
+def _may_have_media(api: ConversationApi, item: Raw) -> bool:
+    return bool(_MAY_HAVE_MEDIA.search(item))

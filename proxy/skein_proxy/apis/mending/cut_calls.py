@@ -11,26 +11,19 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Raw, Struct
-from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json
 from skein_proxy.apis.limits import TooManyValues, has_too_many_values
-from skein_proxy.apis.prompt import Prompt, with_fields
+from skein_proxy.apis.mending.patient import Patient
+from skein_proxy.apis.mending.surrogates import without_surrogates
 
 CUT_OFF = (
     "[This call was cut off before its end, and shows only the arguments that were complete. "
     "Make it again, in smaller parts if it is long.]\n"
 )
 
-_MOST_REMEMBERED = 1 << 15  # messages
 _BEFORE_NAME = re.compile(r"\s*[{,]\s*")
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
-
-
-class Repair(Struct, frozen=True):
-    body: bytes
-    calls: int
-    is_recent: bool  # the model has not replied since the last repaired call
 
 
 class _Function(Struct, gc=False):
@@ -52,39 +45,50 @@ _any_json = msgspec.json.Decoder(Raw)
 _leading_value = json.JSONDecoder(strict=False).raw_decode
 
 
-def repair(api: ConversationApi, body: bytes, prompt: Prompt, sound: set[int]) -> Repair | None:
-    """Return the body with its cut-off tool calls repaired, or None if it has none.
+def repair_calls(patient: Patient) -> int:
+    """Make the arguments of each call valid JSON, and return how many calls that changed.
 
-    Messages that need no change keep their bytes. `sound` holds the hashes of messages with no
-    broken call, so that a turn checks only its new ones. Raises `TooManyValues`, since arguments
-    are JSON inside a string, which the check of the whole body does not count.
+    Raises `TooManyValues`, since arguments are JSON inside a string, which the check of the whole
+    body does not count.
     """
-    first = _first_broken(prompt.items, sound)
-    if first is None:
-        return None
-    items: list[Raw | Json] = list(prompt.items)
+    broken = patient.ask(_has_broken_call)
+    if True not in broken:
+        return 0
+    items: list[Raw | Json] = list(patient.prompt.items)
     unanswered: set[str] = set()
     calls, is_recent, after_result = 0, False, False
-    for index, item in _objects(prompt.items, first):
+    for index, item in _objects(patient.prompt.items, broken.index(True)):
         answers = str(item.get("tool_call_id", item.get("call_id")))
         is_result = item.get("role") == "tool" or "output" in item
         if is_result and answers in unanswered:
             unanswered.remove(answers)
-            items[index] = _with_note(api, item)
+            items[index] = _with_note(patient.api, item)
         is_models = item.get("role") == "assistant" or (not is_result and "role" not in item)
         if is_models and after_result:
             is_recent = False
         after_result = is_result or (after_result and not is_models)
-        for call_id, function in _calls_in(item):
+        for call_id, function in _calls_in(item) if broken[index] else ():
             if _is_broken(function.get("arguments")):
-                # Some clients write nothing at all for a call that takes no arguments.
-                if function["arguments"].strip():
+                function["arguments"], was_cut_off = _repaired(function["arguments"])
+                if was_cut_off:
                     unanswered.add(call_id)
                     is_recent = True
-                function["arguments"] = complete_arguments(function["arguments"])
-                items[index] = item
-                calls += 1
-    return Repair(with_fields(body, {api.messages_field: items}), calls, is_recent)
+                items[index], calls = item, calls + 1
+    patient.has_recent_cut_call = is_recent
+    patient.rewrite(items)
+    return calls
+
+
+def _repaired(arguments: str) -> tuple[str, bool]:
+    """Return valid arguments, and whether the call had been cut off.
+
+    A whole call can hold half of a surrogate pair, and some clients write nothing at all for a call
+    that takes no arguments.
+    """
+    text = without_surrogates(arguments.encode())[0].decode()
+    if not _is_broken(text):
+        return text, False
+    return complete_arguments(text), bool(text.strip())
 
 
 def complete_arguments(text: str) -> str:
@@ -106,18 +110,7 @@ def complete_arguments(text: str) -> str:
     return "{" + ",".join(members.values()) + "}"
 
 
-def _first_broken(items: Sequence[Raw], sound: set[int]) -> int | None:
-    if len(sound) > _MOST_REMEMBERED:
-        sound.clear()
-    for index, key in enumerate(map(digest, items)):
-        if key not in sound:
-            if _has_broken_call(items[index]):
-                return index
-            sound.add(key)
-    return None
-
-
-def _has_broken_call(raw: Raw) -> bool:
+def _has_broken_call(api: ConversationApi, raw: Raw) -> bool:
     try:
         item = _item.decode(raw)
     except (ValueError, RecursionError):

@@ -4,12 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skein_proxy.apis import CHAT, RESPONSES
-from skein_proxy.apis.prompt import peek
-from skein_proxy.apis.repair import CUT_OFF, complete_arguments, repair
+from skein_proxy.apis.mending.cut_calls import CUT_OFF, complete_arguments
+from skein_proxy.apis.mending.table import Refused, mend
 from tests.support.conversations import assistant, request, step, steps, tool_loop, user
-
-SOUND = set()  # shared, as in a running proxy
+from tests.support.mending import mended, patient
 
 
 def cut_call(text, result="failed to parse"):
@@ -18,9 +16,9 @@ def cut_call(text, result="failed to parse"):
     return [call, answer]
 
 
-def mended(api, messages):
-    body = json.dumps(request(api.name, messages)).encode()
-    return repair(api, body, peek(body), SOUND)
+def is_recent(api, messages):
+    mend(done := patient(api, request(api, messages)), Refused())
+    return done.has_recent_cut_call
 
 
 @pytest.mark.parametrize(
@@ -53,26 +51,29 @@ def test_wherever_a_call_is_cut_no_argument_is_changed(arguments, share):
     assert list(kept.items()) == list(arguments.items())[: len(kept)]
 
 
-@pytest.mark.parametrize("api", [CHAT, RESPONSES], ids=lambda api: api.name)
+@pytest.mark.parametrize("api", ["chat", "responses"])
 @pytest.mark.parametrize("result", ["failed", [{"type": "text", "text": "failed"}]])
 def test_the_call_is_mended_and_its_result_says_so(api, result):
     history = [*tool_loop(2, 5), *cut_call('{"path": "a", "text": "x', result)]
     note = [{"type": "text", "text": CUT_OFF}, *result] if result != "failed" else CUT_OFF + result
-    expected = request(api.name, [*tool_loop(2, 5), *cut_call('{"path":"a"}', note)])
-    done = mended(api, history)
-    assert (json.loads(done.body), done.calls, done.is_recent) == (expected, 1, True)
-    assert mended(api, [*history, user("Go on.")]).is_recent
+    expected = request(api, [*tool_loop(2, 5), *cut_call('{"path":"a"}', note)])
+    assert mended(api, request(api, history)) == (expected, {"repaired": 1})
+    assert is_recent(api, history)
+    assert is_recent(api, [*history, user("Go on.")])
     for later in (steps([60], 5), [assistant("Done."), user("More.")]):
-        assert not mended(api, history + later).is_recent
-    assert mended(api, tool_loop(3, 5)) is None
+        assert not is_recent(api, history + later)
+    assert mended(api, request(api, tool_loop(3, 5)))[1] == {}
 
 
-def test_a_call_with_no_arguments_at_all_gets_an_empty_object_and_no_note():
-    done = mended(CHAT, [user("Go."), *cut_call("", "12:00")])
-    assert json.loads(done.body)["messages"][1:] == cut_call("{}", "12:00")
-    assert not done.is_recent
+@pytest.mark.parametrize(
+    ("given", "sent"), [("", "{}"), ('{"text": "a \\ud83d"}', '{"text": "a \\ufffd"}')]
+)
+def test_a_call_that_was_not_cut_off_gets_valid_arguments_and_no_note(given, sent):
+    history = [user("Go."), *cut_call(given, "12:00")]
+    assert mended("chat", request("chat", history))[0]["messages"][1:] == cut_call(sent, "12:00")
+    assert not is_recent("chat", history)
 
 
 def test_a_prompt_that_only_looks_like_a_call_is_left_alone():
-    body = json.dumps({"input": '{"topic": "tax", "arguments": "for and against"}'}).encode()
-    assert repair(RESPONSES, body, peek(body), SOUND) is None
+    body = {"input": '{"topic": "tax", "arguments": "for and against"}'}
+    assert mended("responses", body) == (body, {})
