@@ -75,6 +75,11 @@ def test_the_users_own_settings_and_history_apply_and_stay_as_they_are(agent):
     }
 
 
+def test_claude_codes_conversations_share_their_system_prompt():
+    found = tried(trials.two_conversations, "claude-code")
+    assert (found["system_prompts"], found["notes"]) == (1, 0), found
+
+
 def test_aider_sees_most_of_a_file_that_does_not_fit_and_is_told_of_the_gap():
     found = tried(trials.large_file, "aider", 16384)
     assert 0.75 < found["share_seen"] < 1, found

@@ -106,6 +106,18 @@ async def beside_own_settings(agent, name="tiny"):
         }
 
 
+async def two_conversations(agent):
+    """The system prompts of two conversations, under a name for which Claude Code adds notes."""
+    async with desk_for(agent, 32768, lines=10) as desk:
+        backend = await desk.start_backend()
+        run = [COMMAND, "run", "--backend", backend.url, "--model", "claude-opus-5", agent, "--"]
+        for turn in (task.turn(1, 1), f"Please be quick about it. {task.turn(1, 2)}"):
+            await desk.take_turn(run, turn, False, backend)
+        systems = {json.dumps(call.json["system"]) for call in backend.sends if "system" in call.json}
+        notes = sum("tokens left" in prompt for prompt in backend.prompts)
+        return {"system_prompts": len(systems), "notes": notes, "output": desk.output}
+
+
 async def first_turn(agent, window):
     async with desk_for(agent, window, lines=10) as desk:
         backend = await desk.start_backend()

@@ -39,6 +39,14 @@ _TIMERS = {
     "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS": str(LONGEST_WAIT_MS),
 }
 
+_FOR_THE_CACHE = {
+    # The system prompt would begin with a stamp that differs in each conversation.
+    "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+    # A model with a Claude name would get a system message after every result. Some servers gather
+    # those at the front, and cannot be asked whether they do.
+    "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
+}
+
 
 class ClaudeCode(Agent):
     name = "claude-code"
@@ -107,6 +115,7 @@ class ClaudeCode(Agent):
             "CLAUDE_CODE_SUBAGENT_MODEL": self.model.name,
             "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
             **_TIMERS,
+            **_FOR_THE_CACHE,
         }
         if self.told_window:
             variables[_WINDOW_VARIABLE] = str(self.told_window)
