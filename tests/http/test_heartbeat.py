@@ -98,7 +98,7 @@ async def test_a_chat_stream_is_one_reply_with_one_id_and_a_role_first(tap, star
 @pytest.mark.parametrize("before", [0, 4])
 async def test_the_servers_comments_do_not_end_a_silence(tap, start_proxy, api, before):
     tap.hooks[PATHS[api]] = pausing(tap, before)
-    body = request(api, [user("hi")], cap=6, stream=True, ignore_eos=True)
+    body = request(api, [user("hi")], cap=6, stream=True, temperature=0)
     direct = await start_proxy(tap).post(api, body)
     kept_alive = await start_proxy(tap, keep_alive_seconds=0.1).post(api, body)
     assert len(kept_alive.events) > len(direct.events) + 4

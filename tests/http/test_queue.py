@@ -60,7 +60,7 @@ async def test_a_stream_that_waits_gets_keep_alives_and_the_wait_is_reported(hel
     holding = await start_holding(proxy, MOST_OF_THE_POOL)
     body = {"messages": [user(prose(3000))], "stream": True, "max_tokens": 2}
     async with proxy.http.post(proxy.url + CHAT, json=body) as waiting:
-        assert b'"delta":{}' in await waiting.content.readline()
+        assert b'"delta":{"role":"assistant"}' in await waiting.content.readline()
         assert (len(held.sends), "X-Skein-Trimmed" in waiting.headers) == (1, True)
         held.release.set()
         assert (await waiting.read()).endswith(DONE)

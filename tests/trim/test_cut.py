@@ -497,7 +497,7 @@ def test_unknown_roles_fields_and_parts_survive():
     [
         ([system(prose(2000)), user("hi")], Obstacle.FIXED),
         ([user([image(9000)])], Obstacle.IMAGE),
-        (opening() + step(1, *["ok"] * 200), Obstacle.PINNED),
+        (opening() + step(1, *["ok"] * 200)[:-1], Obstacle.PINNED),
     ],
 )
 def test_what_cannot_fit_is_named(messages, obstacle):

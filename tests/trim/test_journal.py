@@ -365,7 +365,8 @@ def test_twenty_parallel_writes_are_all_named(api, then):
         each["function"] = {"name": "write", "arguments": json.dumps(written)}
     end = bash(2, "ls", "src") if then == "ls" else [assistant("Done."), user("Go on.")]
     sent = send([*opening(), call, *results, *end], 28672, api=api)
-    assert all(f"write src/part_{number}.py" in sent.text for number in range(20))
+    named = sent.text + "".join(call["function"]["arguments"][:40] for call in sent.calls)
+    assert all(re.search(rf'(write |")src/part_{number}.py', named) for number in range(20))
     assert then != "ls" or sent.size.tokens > 28672 / 3
     assert "check_" not in sent.said_by("user")
 

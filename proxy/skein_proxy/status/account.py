@@ -1,5 +1,6 @@
 """For `explain`: where a trim's tokens went, and what became of each message."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -44,6 +45,9 @@ def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
     messages = conversation.messages
     last_user = max((n for n, each in enumerate(messages) if each.role is Role.USER), default=0)
     dropped = _why_dropped(trim)
+    frames = Counter[int]()  # of the calls that stay, from steps that were parted by call
+    for turn in (each.turn for each in trim.shown if each.turn.is_part):
+        frames.update(dict.fromkeys(turn.messages, 0) | {turn.messages[0]: turn.frames.tokens})
     lines = []
     for index, message in enumerate(messages):
         old = index < last_user
@@ -57,6 +61,8 @@ def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
                 after += (edit.size.tokens if edit else 0) - costs.of_piece(piece, old).tokens
         if trim.parted.get(index) is Role.TOOL:
             after -= costs.of_frame(message).tokens
+        if index in frames and message.role is Role.ASSISTANT:
+            after += frames[index] - costs.of_frame(message).tokens
         reason = reason or dropped[index]
         role = message.role.name.lower()
         lines.append(Line(index, role, before, after, reason.fate, reason.sentence))

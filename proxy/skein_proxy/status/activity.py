@@ -37,7 +37,7 @@ class Activity:
         if record.model or record.is_untrimmable:
             self.history.add(record)
         self._count(record)
-        with contextlib.suppress(UnicodeError):  # a line that cannot be encoded fails no request
+        with contextlib.suppress(OSError, UnicodeError):  # a broken log fails no request
             self._write(record)
 
     def looked_up(self, model: Model) -> None:

@@ -116,11 +116,12 @@ def _by_call(work: Turn) -> list[Turn]:
     if any(waiting.values()):
         return [work]
     groups[0][:0] = [item for item in work.items if item.call is None]
-    frames = work.frames * (1 / len(groups)) + Size(1)
-    turns = [
-        Turn(Voice.WORK, sorted({item.place[0] for item in items}), items, frames, _calls(items))
-        for items in groups
-    ]
+    frames = work.frames * (1 / len(groups))
+    turns = []
+    for items in groups:
+        messages = sorted({item.place[0] for item in items})
+        turns.append(Turn(Voice.WORK, messages, items, frames, _calls(items), is_part=True))
+    turns[-1].frames = work.frames - frames * (len(turns) - 1)
     # A message with nothing to count, such as one of an unknown type, goes with the first.
     turns[0].messages += sorted(set(work.messages) - {item.place[0] for item in work.items})
     return turns

@@ -142,6 +142,7 @@ class Turn:
     frames: Size  # what its messages cost beside the items
     calls: Sequence[Call] = ()
     by_user: bool = False  # the template sees a user message in it
+    is_part: bool = False  # it is one call of a step that has more parallel calls than fit
     number: int = 0  # its place in the history
     calls_before: int = 0  # how many calls the earlier turns made
     stretch: int = 0  # the number of the first turn in its unbroken run of work

@@ -37,7 +37,7 @@ class Shape(Enum):
     LATE_SYSTEM = "[^SD][SD]", "SUsAsUs SUCRsAU"
     SEVERAL_USERS = "U[SD]*U", "UuAU"
     WORDS_AFTER_RESULT = "U[SD]*+[CR?][CRSD?]*+U|W[CRSD?]*+U", "UCRuAU"
-    WORDS_BESIDE_RESULT = "W", "UCuR"  # llama-server puts the words before the results
+    WORDS_BESIDE_RESULT = "W", "UCuR"  # a server may put the words before the results
     SEVERAL_REPLIES = "A(?=[SD]*+(?:C[CRWSD?]*+)?A)", "UAaU"
 
     def __init__(self, pattern: str, probes: str) -> None:

@@ -1,7 +1,7 @@
 """Replacing half of a surrogate pair with U+FFFD.
 
 An agent that cuts a JavaScript string inside an emoji sends the half as an escape. Strict parsers
-refuse that, and llama-server's and ours are among them.
+refuse that, ours and some servers' among them.
 """
 
 import re
