@@ -7,11 +7,11 @@ import sys
 from scripts.llama import CACHE
 
 NPM_PACKAGES = [
-    "@earendil-works/pi-coding-agent@1.11.0",
+    "@earendil-works/pi-coding-agent@1.12.0",
     "opencode-ai@1.19.5",
     "@openai/codex@0.177.4",
     "@anthropic-ai/claude-code@2.1.358",
-    "@qwen-code/qwen-code@0.24.4",
+    "@qwen-code/qwen-code@0.35.1",
     "cline@3.0.76",
 ]
 AIDER = "aider-chat==0.86.2"

@@ -113,7 +113,9 @@ async def two_conversations(agent):
         run = [COMMAND, "run", "--backend", backend.url, "--model", "claude-opus-5", agent, "--"]
         for turn in (task.turn(1, 1), f"Please be quick about it. {task.turn(1, 2)}"):
             await desk.take_turn(run, turn, False, backend)
-        systems = {json.dumps(call.json["system"]) for call in backend.sends if "system" in call.json}
+        systems = {
+            json.dumps(call.json["system"]) for call in backend.sends if "system" in call.json
+        }
         notes = sum("tokens left" in prompt for prompt in backend.prompts)
         return {"system_prompts": len(systems), "notes": notes, "output": desk.output}
 

@@ -19,7 +19,7 @@ import uvloop
 
 from skein_proxy.apis import CHAT
 from skein_proxy.apis.tool_list import ToolList
-from skein_proxy.trim.tools import STAGES, STUBS
+from skein_proxy.trim.opening.tools import STAGES, STUBS
 from tests.bench.load import chat_body, hammer, proxy_peer, script_peer
 from tests.support.conversations import assistant, code, declared, opening, step, user
 from tests.support.tools import prefixed, server_lists

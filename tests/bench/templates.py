@@ -13,7 +13,7 @@ from pathlib import Path
 from scripts.llama import DIRECT
 from skein_proxy.apis import CHAT
 from skein_proxy.apis.tool_list import ToolList
-from skein_proxy.trim.tools import STAGES
+from skein_proxy.trim.opening.tools import STAGES
 from tests.support.conversations import (
     SHAPES,
     assistant,

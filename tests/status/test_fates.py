@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from skein_proxy.status.steps import Fates, StepFate
-from skein_proxy.trim.steps import Voice
+from skein_proxy.trim.history.steps import Voice
 from tests.support.conversations import assistant, code, image, opening, prose, step, user
 from tests.support.trimming import ALL_APIS, send
 

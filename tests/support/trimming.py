@@ -9,7 +9,8 @@ from skein_proxy.apis.prompt import peek
 from skein_proxy.backends.llama_skein import GUARD
 from skein_proxy.trim.markers import texts_to_count
 from skein_proxy.trim.plan import plan
-from skein_proxy.trim.report import CannotFit, Trim
+from skein_proxy.trim.render.shown import Trim
+from skein_proxy.trim.report import CannotFit
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, Template, slices
 from tests.support.conversations import request
 
@@ -35,6 +36,13 @@ def costs_of(document, template=None):
     texts = texts_to_count(document.conversation)
     counts = {text: list(map(tokens, slices(text))) for text in texts}
     return Costs(template or Template(), counts, image=100)
+
+
+def calls_in(api, messages):
+    """The calls of messages that are in the API's own form."""
+    document, costs = read(api, {"input" if api == "responses" else "messages": messages})
+    trim = plan(document.conversation, costs, Size(UNLIMITED, UNLIMITED))
+    return [call for turn in trim.turns for call in turn.calls]
 
 
 def size_of(messages, api="chat"):

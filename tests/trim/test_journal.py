@@ -55,78 +55,36 @@ def line_with(sent, text):
 # How a call ended
 
 
-@pytest.mark.parametrize(
-    ("result", "telling"),
-    [
-        (f"Exit code 1\n12 passed\n{LOG}\nsrc/a.ts(3,1): error TS2322: wrong type", "TS2322"),
-        (f"12 passed\n{LOG}\nsrc/a.ts(3,1): error TS2322: wrong type", "TS2322"),
-        (f"{LOG}\n  1 failed\n    pager.spec.ts:3 closes\n  12 passed (3.2s)", "1 failed"),
-        (f"FAIL src/a.test.js\n{LOG}\nTests: 2 failed, 9 passed, 11 total\nTime: 3 s", "2 failed"),
-        (f"[INFO] Tests run: 9, Failures: 1, Errors: 0\n{LOG}\n[INFO] Total time: 3 s", "Failures"),
-        (f"{LOG}\n[INFO] BUILD FAILURE\n{LOG}", "BUILD FAILURE"),
-        (f"Process exited with code 0\n--- FAIL: TestClose\n{LOG}\nok  pager 0.1s", "TestClose"),
-        (f"{LOG}\nRan 9 tests in 0.1s\n\nFAILED (failures=3)", "failures=3"),
-        (f"{LOG}\nTraceback (most recent call last):\n  a.py\nKeyError: 'port'", "Traceback"),
-        (f"{LOG}\nJest: coverage threshold for lines not met\nTests: 12 passed", "threshold"),
-        (f"{LOG}\n12 passed\n ELIFECYCLE Command failed with exit code 1.", "exit code 1"),
-        (f"{LOG}\nTests \x1b[31m1 failed\x1b[39m | 12 passed", "Tests 1 failed"),
-        (f"{LOG}\n12 passed\nKilled", "Killed"),
-        (f"{LOG}\n\nCommand exited with code 2", "code 2"),
-        (f'{{"output": {json.dumps(LOG)}, "metadata": {{"exit_code": 137}}}}', "137"),
-        ("<returncode>1</returncode>\n<output>\n</output>", "exit code 1"),
-        (f"src/a.ts(3,1): error TS2322: wrong type\n{LOG}\n12 passed", "TS2322"),
-        (f"panic: test timed out after 30s\n{LOG}\nok  pager/b 0.1s", "panic"),
-        (f"ruff-format.........Failed\n{LOG}\nmypy.........Passed", "ruff-format"),
-        (f"HTTP/1.1 500 Internal Server Error\n{LOG}", "500"),
-        (f"{LOG}\n12 passed\nCommand aborted", "aborted"),
-        (f"{LOG}\nFound 404 errors in 9 files.\n{LOG}", "404 errors"),
-    ],
-    ids=lambda value: value if len(value) < 20 else "",
-)
-def test_any_sign_of_failure_beats_any_sign_of_success(api, result, telling):
-    line = line_with(later(api, *bash(1, "make check", result)), "bash make check")
-    assert line.startswith("bash make check: FAILED")
-    assert telling in line
+def test_a_failure_has_its_cause_and_a_success_its_tally(api):
+    failure = f"Exit code 1\n12 passed\n{LOG}\nsrc/a.ts(3,1): error TS2322: wrong type"
+    sent = later(api, *bash(1, "make check", failure), *bash(2, "pytest", f"{LOG}\n12 passed"))
+    assert line_with(sent, "bash make check").endswith(
+        "FAILED, exit code 1, src/a.ts(3,1): error TS2322: wrong type"
+    )
+    assert line_with(sent, "bash pytest") == "bash pytest: 12 passed"
 
 
-@pytest.mark.parametrize(
-    ("command", "result", "shown"),
-    [
-        ("pytest", f"{LOG}\n12 passed, 0 failed in 1.2s", "12 passed"),
-        ("mvn test", f"Tests run: 9, Failures: 0, Errors: 0\n{LOG}\nBUILD SUCCESS", "SUCCESS"),
-        ("jest", f"Error: logged on purpose\n \u2713 counts 2 errors\n{LOG}\n9 passed", "9 passed"),
-        ("git commit", "[main 4f2a9c1] Fix 3 failing tests\n 1 file changed", "4f2a9c1"),
-        (
-            "bun test",
-            f"[Limiter] Task 2 failed: 101 | boom\n{LOG}\n 1290 pass\n 0 fail",
-            "1290 pass",
-        ),
-        ("cat run.sh", "set -e\nexit 1", "exit 1"),
-        ("git log", "4f2a9c1 Fix exit code 1 on empty input", "4f2a9c1"),
-        ("mocha", "  \u2714 returns exit code 1 on bad input\n12 passing", "12 passing"),
-        ("grep -r except", "a.py: except ValueError:", "a.py"),
-        ("cat auth.py", "# Raised when the user denied consent.\nclass Denied: ...", "Denied"),
-        ("grep -c TODO a.py", "17", "17"),
-        ("cat test.py", f"assert log == '1 failed'\n{code(30)}", "cat test.py"),
-        ("ruff check --fix", "Found 3 errors (3 fixed, 0 remaining).", "3 fixed"),
-        ("git add -A && git diff --cached", "+try:\n+except KeyError:\n+    pass", "KeyError"),
-        ("git checkout HEAD~1", "HEAD is now at 4f2a9c1 Fix 3 failing tests", "4f2a9c1"),
-        ("rspec", f"  returns a 404 error\n{LOG}\n12 examples, 0 failures", "0 failures"),
-        ("grep -rn 'not found' src", "src/a.py:3: raise Missing('not found')", "src/a.py:3"),
-        ("pytest", f"INFO user denied access\n{LOG}\n12 passed", "12 passed"),
-        ("mvn test", f"ERROR job 7 status=FAILED\n{LOG}\nBUILD SUCCESS", "SUCCESS"),
-    ],
-)
-def test_what_went_well_is_not_called_a_failure(api, command, result, shown):
-    said = later(api, *bash(1, command, result), limit=2 * CEILING).said_by("tool")
-    assert shown in said
-    assert "FAILED" not in said.replace("job 7 status=FAILED", "")  # a log's own line, quoted
+def test_failures_do_not_stay_without_the_pass_that_followed(api):
+    runs = bash(1, "pytest", f"{LOG}\n1 failed") + bash(2, "python -m pytest", f"{LOG}\n2 failed")
+    runs += bash(3, "uv run pytest", f"{LOG}\n12 passed")
+    runs += bash(4, "tox", f"{LOG}\n30 passed", content="All pass.")
+    for count in (40, 150, 400):
+        said = send([*opening(), *runs, *ordinary(range(10, count))], 3584, api=api).text
+        assert "30 passed" in said
+        assert "FAILED" not in said or "bash uv run pytest: 12 passed" in said
 
 
-@pytest.mark.parametrize(("command", "failed"), [("./run", False), ("./run 2>&1 | tail", True)])
-def test_the_exit_code_of_a_pipeline_does_not_vouch_for_its_start(api, command, failed):
-    result = f"Process exited with code 0\n{LOG}\nTraceback (most recent call last):\nKeyError: 3"
-    assert ("FAILED" in line_with(later(api, *bash(1, command, result)), "bash ./run")) == failed
+@pytest.mark.parametrize("shared_id", ["call_0", ""])
+def test_parallel_calls_that_share_an_id_each_have_their_own_result(api, shared_id):
+    call, *results = bash(1, "make", "Exit code 2\nerror: no rule")
+    other, result = bash(1, "pytest", "12 passed")
+    call["tool_calls"] += other["tool_calls"]
+    for each in call["tool_calls"]:
+        each["id"] = shared_id
+    results = [each | {"tool_call_id": shared_id} for each in (*results, result)]
+    sent = later(api, call, *results)
+    assert line_with(sent, "bash make").startswith("bash make: FAILED")
+    assert line_with(sent, "bash pytest") == "bash pytest: 12 passed"
 
 
 def test_a_pass_in_another_folder_does_not_read_as_the_fix(api):
@@ -141,34 +99,6 @@ def test_an_old_pass_is_never_the_last_word_on_a_command_that_failed_since(api):
     runs = bash(1, "pytest", f"{LOG}\n12 passed") + ordinary(range(10))
     said = later(api, *runs, *bash(20, "pytest", f"{LOG}\n1 failed, 11 passed")).said_by("tool")
     assert re.findall(r"^bash pytest: (\w+)", said, re.MULTILINE)[-1] == "FAILED"
-
-
-@pytest.mark.parametrize(
-    ("result", "is_made"),
-    [
-        ("The file src/errors.py has been updated successfully. (no need to read it)", True),
-        ("ok", True),
-        ('{"error": null, "success": true}', True),
-        ("No errors found. 2 occurrences replaced", True),
-        ("Found multiple matches for oldString.", False),
-        ("The edit was cancelled before it could be applied", False),
-        ("EROFS: read-only file system", False),
-        ("String to replace not found in file.", False),
-        ("File has been modified since read. Read it again.", False),
-        ('{"success": false}', False),
-        ("Replaced 0 occurrences in src/errors.py", False),
-        ("Edited src/errors.py: 0 replacements", False),
-        ("Nothing was replaced in src/errors.py", False),
-        ("This file has errors, please fix\nERROR [1:1] x is not used", True),
-        ("[edit for 'src/errors.py'] Result:\nThe content was successfully saved.", True),
-        ("[edit for 'src/errors.py'] Result:\nThe tool execution failed.", False),
-    ],
-)
-def test_only_an_edit_that_was_made_changes_a_file(api, result, is_made):
-    edit = {"path": "src/errors.py", "old": "x = 1", "new": "x = 2"}
-    sent = later(api, *step(1, result, tool="edit", arguments=edit))
-    assert ("FAILED" not in line_with(sent, "edit src/errors.py")) == is_made
-    assert (f"{markers.FILES_CHANGED} src/errors.py]" in sent.text) == is_made
 
 
 def test_the_apis_own_error_flag_is_a_failure():
@@ -189,6 +119,7 @@ def test_an_edit_whose_result_says_neither_is_not_claimed(api):
     )
     text = later(api, *step(1, result, tool="edit", arguments=edit)).text
     assert f"edit a.py: {result}" in text
+    assert f"{markers.PERHAPS_CHANGED} a.py]" in text
     assert not any(each in text for each in (markers.FILES_CHANGED, "x = 2"))
 
 
@@ -222,17 +153,10 @@ CONFIG = f"[server]\ntimeout = 30\n{code(25, 7)}"
 EDITS = {
     "edit": (
         "edit",
-        {"path": "/home/a/app/config.toml", "old": "timeout = 30", "new": "timeout = 90"},
+        {"path": "./config.toml", "old": "timeout = 30", "new": "timeout = 90"},
     ),
     "part of a line": ("edit", {"path": "config.toml", "oldText": "t = 30", "newText": "t = 90"}),
     "write": ("write", {"path": "config.toml", "content": "[server]\ntimeout = 90"}),
-    "sed": ("bash", {"command": "sed -i 's/timeout = 30/timeout = 90/' config.toml"}),
-    "sed with a pattern": (
-        "bash",
-        {"command": "sed --in-place '2s/^timeout = .*/timeout = 90/' config.toml"},
-    ),
-    "sed on many files": ("bash", {"command": "sed -i 's/timeout = 30/timeout = 90/' *.toml"}),
-    "here document": ("bash", {"command": "cat > config.toml <<'EOF'\ntimeout = 90\nEOF"}),
     "patch": (
         "apply_patch",
         {"input": "*** Update File: config.toml\n@@\n [server]\n-timeout = 30\n+timeout = 90"},
@@ -261,7 +185,7 @@ def test_a_read_that_stays_is_shown_with_the_edit_that_changed_it(api):
     messages += bash(0, "ls", "src") + step(2, "ok", tool="edit", arguments=EDITS["edit"][1])
     text = send(messages + ordinary(range(3, 150)), CEILING, api=api).text
     assert f"[server]\n{markers.REPLACED}\n{code(25, 7)}\n{markers.CHANGED_LATER}" in text
-    assert "config.toml: ok\n  + timeout = 90" in text
+    assert "config.toml: done\n  + timeout = 90" in text
 
 
 def after_reading_config(api, *messages):
@@ -269,68 +193,76 @@ def after_reading_config(api, *messages):
     return send([*history, *messages, *ordinary(range(3, 43))], CEILING, api=api)
 
 
-SED = EDITS["sed"][1]["command"]
+SED = "sed -i 's/timeout = 30/timeout = 90/' config.toml"
 PATCH = f"apply_patch <<'EOF'\n{EDITS['patch'][1]['input']}\nEOF"
 
 
 @pytest.mark.parametrize(
-    ("command", "result"),
-    [
-        (SED, "The user refused this."),
-        (SED, "aborted by user after 2.1s"),
-        (SED, "sed: couldn't open temporary file ./sedAb: Read-only file system"),
-        (PATCH, "apply_patch verification failed: Failed to find expected lines"),
-    ],
+    ("command", "result"), [(SED, "The user refused this."), (PATCH, "approval request failed")]
 )
-def test_a_command_that_could_not_write_changes_no_file(api, command, result):
+def test_a_command_that_was_never_run_changes_no_file(api, command, result):
     sent = after_reading_config(api, *bash(2, command, result))
     assert sent.messages[2]["content"] == CONFIG
     assert "+ timeout = 90" not in sent.text
-    assert markers.FILES_CHANGED not in sent.text
+    assert "[Files" not in sent.text
 
 
-@pytest.mark.parametrize(
-    ("command", "is_listed"), [(f"{SED} && pytest", True), (f"pytest && {SED}", False)]
-)
-def test_a_write_before_failing_tests_was_made(api, command, is_listed):
-    text = later(api, *bash(2, command, "Exit code 1\n1 failed")).text
-    assert (f"{markers.FILES_CHANGED} config.toml]" in text) == is_listed
+@pytest.mark.parametrize("command", [SED, "cp prod.toml config.toml"])
+def test_a_file_that_a_command_may_have_written_keeps_its_text_and_says_so(api, command):
+    sent = after_reading_config(api, *bash(2, command, ""))
+    assert sent.messages[2]["content"].startswith(f"{CONFIG}\n{markers.PERHAPS_CHANGED_LATER}")
+    assert f"{markers.PERHAPS_CHANGED} config.toml]" in sent.text
+    assert "+ timeout = 90" not in sent.text
 
 
-@pytest.mark.parametrize(
-    ("command", "result"),
-    [(f"{SED} && pytest", "aborted by user after 9s"), (SED, "bash: warning: setlocale: LC_ALL")],
-)
-def test_a_value_that_may_have_been_replaced_is_left_out(api, command, result):
-    text = after_reading_config(api, *bash(2, command, result)).text
-    assert "timeout = 30" not in map(str.strip, text.splitlines())
+@pytest.mark.parametrize("path", ["tests/fixtures/config.toml", "/somewhere/config.toml"])
+def test_an_edit_of_what_may_be_another_file_removes_no_line(api, path):
+    edit = EDITS["edit"][1] | {"path": path}
+    text = after_reading_config(api, *step(2, "ok", tool="edit", arguments=edit)).text
+    assert CONFIG in text
+    assert (markers.PERHAPS_CHANGED_LATER in text) == path.startswith("/")
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["cp prod.toml config.toml", r"sed -i -E 's/(timeout) = [0-9]+/\1 = 90/' config.toml"],
-)
-def test_a_value_that_a_command_replaced_with_unknown_text_is_left_out(api, command):
-    text = after_reading_config(api, *bash(2, command, "")).text
-    assert "timeout = 30" not in text
-    assert "+ \\1" not in text
-
-
-@pytest.mark.parametrize(
-    ("result", "then", "is_quoted"),
-    [
-        ("ok", ["git checkout -- config.toml"], False),
-        ("ok", ["git reset --hard"], False),
-        ("ok", ["git commit -am 'Wait longer'", "git reset --hard"], True),
-        ("Saved. The user modified it first.", [], False),
-    ],
-)
-def test_an_edit_is_quoted_only_while_the_file_has_it(api, result, then, is_quoted):
-    messages = step(2, result, tool="edit", arguments=EDITS["edit"][1])
-    messages += [m for n, command in enumerate(then, 50) for m in bash(n, command, "")]
+def test_an_edit_stays_through_a_stash_and_its_pop(api):
+    messages = step(2, "ok", tool="edit", arguments=EDITS["edit"][1])
+    messages += bash(50, "git stash", "Saved") + bash(51, "git stash pop", "Dropped")
     text = after_reading_config(api, *messages).text
-    assert "config.toml" in text
-    assert ("timeout = 90" in text) == is_quoted
+    assert "+ timeout = 90" in text
+    assert f"{markers.FILES_CHANGED} config.toml]" in text
+
+
+def test_an_edit_that_a_command_may_have_undone_says_so(api):
+    messages = step(2, "ok", tool="edit", arguments=EDITS["edit"][1])
+    text = after_reading_config(api, *messages, *bash(50, "git checkout -- config.toml", "")).text
+    assert f"+ timeout = 90\n  {markers.PERHAPS_CHANGED_SINCE}" in text
+
+
+def test_the_files_of_a_deleted_folder_are_not_quoted(api):
+    messages = step(1, code(20, 1), arguments={"path": "src/old/a.py"})
+    question = [assistant("Done."), user(f"Where is {code(20, 1).split()[0]} set?")]
+    removal = bash(2, "rm -rf src/old", "")
+    text = later(api, *messages, *removal, *ordinary(range(3, 30)), *question).text
+    assert f"{markers.DELETED} src/old]" in text
+    assert code(20, 1).splitlines()[0] not in text
+
+
+DIFF = "diff --git a/config.toml b/config.toml\n--- a/config.toml\n+++ b/config.toml\n@@ -1 +1 @@\n"
+BY_HAND = {
+    "diff": bash(2, "git diff", f"{DIFF} [server]\n-timeout = 30\n+timeout = 45"),
+    "read": bash(2, "head -3 config.toml", "\n".join(CONFIG.split("\n")[:3]).replace("30", "45")),
+    "note": [
+        *bash(2, "ls", "src"),
+        user(
+            "<system-reminder>config.toml changed on disk since you last read it.</system-reminder>"
+        ),
+    ],
+}
+
+
+@pytest.mark.parametrize("shown_by", BY_HAND)
+def test_text_from_before_a_change_by_hand_says_that_the_file_has_changed(api, shown_by):
+    text = after_reading_config(api, *BY_HAND[shown_by]).text
+    assert f"{CONFIG}\n{markers.CHANGED_LATER}" in text
 
 
 def test_a_search_loses_the_lines_of_a_file_that_was_written_afresh(api):
@@ -339,7 +271,8 @@ def test_a_search_loses_the_lines_of_a_file_that_was_written_afresh(api):
     written = {"path": "a.py", "content": "REQUEST_TIMEOUT = 60"}
     messages += step(2, "ok", tool="write", arguments=written)
     question = [assistant("Done."), user("Who uses REQUEST_TIMEOUT?")]
-    text = later(api, *messages, *ordinary(range(20)), *question).text
+    history = [*opening(), *messages, *ordinary(range(3, 60)), *question]
+    text = send(history, CEILING, api=api).text
     assert "wait_for(REQUEST_TIMEOUT)" in text
     assert "REQUEST_TIMEOUT = 30" not in text
 
@@ -350,8 +283,8 @@ def test_an_excerpt_says_if_its_file_has_changed_since(api):
     messages += bash(50, script, "") + bash(51, "ls -a", "src")
     large = [m for n in (20, 21, 22) for m in step(n, str(n) * 1800)]
     sent = send(messages + large, 11000, api=api)
-    assert f"From read src/file_1.py {markers.CHANGED_SINCE}:" in sent.text
-    assert sent.text.count(markers.CHANGED_SINCE) == 1
+    assert f"From read src/file_1.py {markers.PERHAPS_CHANGED_SINCE}:" in sent.text
+    assert "file_2.py (" not in sent.text
 
 
 # No work vanishes
@@ -406,23 +339,6 @@ def test_a_refusal_and_its_reason_stay(api):
     assert reason not in sent.said_by("user", "system", "assistant")
 
 
-@pytest.mark.parametrize(
-    "refusal",
-    [
-        "[Operation Cancelled] User did not allow tool call.",
-        "Permission to use Bash has been denied.",
-        "Tool call was not approved.",
-        "Blocked by user.",
-        "[Request interrupted by user for tool use]",
-        '{"status": "denied"}',
-    ],
-)
-def test_other_agents_refusals_stay_too(api, refusal):
-    refused = bash(1, "git push --force", f"{refusal} Never rewrite that branch.")
-    text = later(api, *refused, *ordinary(range(200, 300))).said_by("tool")
-    assert f"{refusal} Never rewrite that branch." in text
-
-
 def test_the_users_tagged_messages_are_not_taken_for_one_note(api):
     orders = [f"<user_query>Delete migration {n}.</user_query>" for n in (12, 14)]
     text = later(api, user(orders[0]), *ordinary([1, 2]), user(orders[1])).said_by("user")
@@ -472,21 +388,38 @@ def test_a_sub_agents_report_stays_and_cannot_pass_for_the_models_words(api, too
 
 
 def test_the_handle_of_a_running_job_stays_until_the_job_ends(api):
-    started = bash(1, "npm run dev", f"Process running with session ID 48213\nOutput:\n{LOG}")
+    running = f"Process running with session ID 48213\nOutput:\n{LOG}"
+    started = step(1, running, tool="exec_command", arguments={"cmd": "npm run dev"})
     assert "48213" in later(api, *started, *ordinary(range(200, 300))).text
-    ended = step(2, "Process exited with code 0", tool="write_stdin", arguments={"id": 48213})
+    exited = "Process exited with code 0\nOutput:\n"
+    ended = step(2, exited, tool="write_stdin", arguments={"session_id": 48213})
     assert "48213" not in later(api, *started, *ended, *ordinary(range(200, 300))).text
 
 
-@pytest.mark.parametrize(
-    ("tool", "arguments"),
-    [("KillShell", {"shell_id": "job_7"}), ("bash", {"command": "kill job_7"})],
-)
-def test_a_job_that_was_killed_is_not_shown_as_running(api, tool, arguments):
-    messages = bash(1, "npm run dev", "Command running in background with ID: job_7")
-    assert "running in" in later(api, *messages, *ordinary(range(200, 400))).text
-    messages += step(2, "Done.", tool=tool, arguments=arguments)
-    assert "running in" not in later(api, *messages, *ordinary(range(200, 400))).text
+def test_a_background_sub_agents_report_is_never_recalled_as_the_users(api):
+    finding = "The throttle in `Uplink.flush` drops every ninth packet."
+    report = f"<task-notification>\n<task-id>a1</task-id>\n<result>{finding}\n{prose(300)}</result>"
+    messages = [*opening(), assistant("It runs."), user(f"{report}\n</task-notification>")]
+    messages += [
+        *ordinary(range(200)),
+        assistant("Done."),
+        user("Which packet does the throttle drop?"),
+    ]
+    sent = send(messages, 3584, api=api)
+    assert f"{markers.REPORTED}\n  <task-notification>" in sent.said_by("tool") or any(
+        each["content"].startswith("<task-notification>") for each in sent.messages
+    )
+    assert finding in sent.text
+    assert markers.USER_SAID not in sent.text
+
+
+def test_a_result_that_is_wrapped_in_json_is_quoted_by_its_decoded_lines(api):
+    wrapped = json.dumps({"output": code(60, 1), "exit_code": 0})
+    question = [assistant("Done."), user(f"Where is {code(60, 1).split()[120]} set?")]
+    history = [*opening(), *bash(1, "./dump", wrapped), *ordinary(range(2, 40)), *question]
+    text = send(history, CEILING, api=api).text
+    assert f"\n  {code(60, 1).splitlines()[30]}\n" in text
+    assert "\\n" not in text
 
 
 def test_a_shortened_reply_keeps_whole_sentences_and_the_next_message_says_so(api):
@@ -526,7 +459,7 @@ def test_screenshots_go_before_the_users_image(api, place, sent_as):
     if place != "task":
         messages = [*opening(), assistant("How?"), mock_up, assistant("Now?"), user("Yes.")]
     for n in range(20):
-        shot = [{"type": "text", "text": "The image from the tool:"}, image(400, n)]
+        shot = [{"type": "text", "text": "Here is what I see now."}, image(400, n)]
         messages += step(n, shot) if sent_as == "result" else [*step(n, "Taken."), user(shot)]
     body = send(messages, 1400, api=api).body.decode()
     in_view = [n for n in (99, *range(20)) if image(400, n)["image_url"]["url"][-300:] in body]

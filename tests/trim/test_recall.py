@@ -116,6 +116,7 @@ def test_the_lines_beside_an_edited_one_still_return(api):
 @pytest.mark.parametrize(("path", "returns"), [("/app/src/a.py", True), ("lib/a.py", False)])
 def test_a_note_finds_the_read_of_its_file_under_another_path(api, path, returns):
     messages = tool_loop(2) + step(90, code(20), arguments={"path": "src/a.py"})
+    messages[0] = {"role": "system", "content": "Primary working directory: /app"}
     messages += steps(range(2, 60))
     messages += step(91, "File unchanged since last read.", arguments={"path": path})
     assert (code(20) in send(messages, api=api).messages[-1]["content"]) == returns

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from skein_proxy.status.account import account
 from skein_proxy.trim import markers
+from skein_proxy.trim.history.splitting import split
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.policy import Policy
 from skein_proxy.trim.report import Fate, Reason
 from skein_proxy.trim.size import UNLIMITED, Size
-from skein_proxy.trim.splitting import split
 from tests.support import conversations as make
 from tests.support.conversations import assistant, code, opening, request, step, user
 from tests.support.doubles import guard_tokens

@@ -147,4 +147,4 @@ def test_edits_stay_on_record_beside_two_files_that_fill_the_room(api):
         messages += step(n, code(lines, n))
         messages += step(10 + n, "Edited.", tool="edit", arguments={"path": f"edited_{n}.py"})
     text = send(messages + step(4, code(lines, 4)), 3584, api=api).text
-    assert all(f"edit edited_{n}.py: Edited." in text for n in range(2))
+    assert all(f"edit edited_{n}.py: done" in text for n in range(2))

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skein_proxy.trim.markers import MISSING
-from skein_proxy.trim.shorten import shorten_arguments, shorten_text
+from skein_proxy.trim.material.shorten import shorten_arguments, shorten_text
 from skein_proxy.trim.size import UNLIMITED, Size, slices
 from tests.support.conversations import noise
 

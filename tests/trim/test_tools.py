@@ -1,8 +1,8 @@
 import pytest
 
 from skein_proxy.trim import markers
-from skein_proxy.trim.tool_use import ToolUse, groups_of
-from skein_proxy.trim.tools import STAGES, STUBS, Tool, first_paragraph, first_sentence
+from skein_proxy.trim.opening.tool_use import ToolUse, groups_of
+from skein_proxy.trim.opening.tools import STAGES, STUBS, Tool, first_paragraph, first_sentence
 
 BEFORE_STUBS = STAGES[: STAGES.index(STUBS)]
 

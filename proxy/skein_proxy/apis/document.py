@@ -17,12 +17,14 @@ from skein_proxy.apis.mending.roles import arrange
 from skein_proxy.apis.mending.shapes import Shape
 from skein_proxy.apis.prompt import Prompt, fields
 from skein_proxy.apis.tool_list import ToolList
+from skein_proxy.calls.authors import author_of
+from skein_proxy.calls.record import Author
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Place, Role
 from skein_proxy.trim.markers import STUB_CALLED
-from skein_proxy.trim.report import Edit, Reason, Trim
+from skein_proxy.trim.opening.tools import STUBS, Stage
+from skein_proxy.trim.render.shown import Trim
+from skein_proxy.trim.report import Edit, Reason
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.steps import TAGGED
-from skein_proxy.trim.tools import STUBS, Stage
 from skein_proxy.window.guard import Guard
 
 # Beside the tools, the request fields that change what a chat template renders.
@@ -109,7 +111,11 @@ class Document:
     def fingerprints(self) -> list[int]:
         """A hash of each message's text, less what clients change from one turn to the next."""
         return [
-            hash(tuple(piece.text for piece in each.pieces if not TAGGED.fullmatch(piece.text)))
+            hash(
+                tuple(
+                    piece.text for piece in each.pieces if author_of(piece.text) is not Author.AGENT
+                )
+            )
             for each in self.conversation.messages
             if each.role is not Role.SYSTEM
         ]

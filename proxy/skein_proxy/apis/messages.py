@@ -71,7 +71,7 @@ class Messages(ConversationApi):
                     pieces += call_pieces(block, path, calls[-1], "input")
                 case "tool_result":
                     answers.append(str(block.get("tool_use_id")))
-                    errors += answers[-1:] if block.get("is_error") is True else []
+                    errors += [path] if block.get("is_error") is True else []
                     result = block.get("content")
                     pieces += self.read_content(
                         result, (*path, "content"), Kind.RESULT, answers[-1]

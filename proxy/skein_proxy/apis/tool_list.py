@@ -9,10 +9,10 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json, objects
+from skein_proxy.trim.opening.tool_use import ToolUse, groups_of
+from skein_proxy.trim.opening.tools import Stage, Tool
 from skein_proxy.trim.report import ToolGroup
 from skein_proxy.trim.size import json_bytes
-from skein_proxy.trim.tool_use import ToolUse, groups_of
-from skein_proxy.trim.tools import Stage, Tool
 
 # The option for tools that have no chat form. Some servers ignore them, and some show them.
 OTHER_TOOLS = "other_tools"

@@ -19,10 +19,10 @@ from skein_proxy.fit.counter import Counter
 from skein_proxy.fit.judge import Count
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread
+from skein_proxy.trim.opening.tools import STAGES
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
-from skein_proxy.trim.report import CannotFit, Obstacle, Reason, Report
+from skein_proxy.trim.report import CannotFit, Obstacle, Reason
 from skein_proxy.trim.size import UNLIMITED, Costs, Size
-from skein_proxy.trim.tools import STAGES
 
 _RUNG = 0.96
 _MOST_PLANS = 6
@@ -82,7 +82,7 @@ async def cut(
                 before = before or int(
                     (trim.whole.tokens + whole_tools - costs.template.base) * factor
                 )
-                attempt.report = Report.of(trim, before, actual.tokens, document.slimmed_tools)
+                attempt.report = trim.report(before, actual.tokens, document.slimmed_tools)
                 saved = whole_tools - costs.template.base
                 if attempt.fixed_tokens + saved > budget.tokens:
                     attempt.beyond_compacting = int(saved * factor)

@@ -15,7 +15,8 @@ from skein_proxy.apis.prompt import Prompt, guard_count
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE, Bounds, Outline
 from skein_proxy.fit.thread import Progress
-from skein_proxy.trim.report import Report, Trim
+from skein_proxy.trim.render.shown import Trim
+from skein_proxy.trim.report import Report
 from skein_proxy.trim.size import Costs
 
 T = TypeVar("T")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from skein_proxy.trim.conversation import Conversation, Role
-from skein_proxy.trim.report import Fate, Reason, Trim
+from skein_proxy.trim.history.steps import Voice
+from skein_proxy.trim.render.shown import Trim
+from skein_proxy.trim.report import Fate, Reason
 from skein_proxy.trim.size import Costs
-from skein_proxy.trim.steps import Voice
 
 _RECORD = (Reason.RECORD, Reason.OLD_RESULT)
 _BESIDE_WORDS = (Reason.LEAD, Reason.JOURNAL)

@@ -7,8 +7,9 @@ from enum import Enum
 from msgspec import Struct
 
 from skein_proxy.trim.conversation import REASONING, Kind
-from skein_proxy.trim.report import Held, Reason, Shown, Trace, Trim
-from skein_proxy.trim.steps import Item, Turn, Voice
+from skein_proxy.trim.history.steps import Item, Turn, Voice
+from skein_proxy.trim.render.shown import Held, Shown, Trace, Trim
+from skein_proxy.trim.report import Reason
 
 
 class Part(Enum):
@@ -53,7 +54,7 @@ class Step(Struct, frozen=True, gc=False):
     host: int | None  # for a dropped step, the number of the step that holds what is left of it
 
 
-_OF_THE_WORKING_SET = (Reason.LONG_TEXT, Reason.IN_HAND, Reason.STEERING)
+_OF_THE_WORKING_SET = (Reason.LONG_TEXT, Reason.STEERING)
 _OF_RECENT_STEPS = (Reason.RECENT, Reason.NEWEST)
 _BY_WHAT_IS_HELD = {  # the first that a step has decides
     Held.EXCERPT: (Part.WORKING_SET, StepFate.EXCERPTS),

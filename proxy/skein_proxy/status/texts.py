@@ -7,15 +7,17 @@ from msgspec import Struct
 
 from skein_proxy.apis.document import Document
 from skein_proxy.backends.estimate import at_most
+from skein_proxy.calls.arguments import arguments_in
+from skein_proxy.calls.headlines import clipped
+from skein_proxy.calls.record import Kind as CallKind
 from skein_proxy.http.record import Sight
 from skein_proxy.status.steps import Fates
 from skein_proxy.trim.conversation import Conversation, Kind, Piece
+from skein_proxy.trim.history.steps import Call, Item, Turn
 from skein_proxy.trim.markers import texts_to_count
 from skein_proxy.trim.plan import plan
-from skein_proxy.trim.report import Trim
+from skein_proxy.trim.render.shown import Trim
 from skein_proxy.trim.size import UNLIMITED, Costs, Size, Template, slices
-from skein_proxy.trim.steps import Call, Item, Turn, arguments_in
-from skein_proxy.trim.text import clipped
 
 _LONGEST_LABEL = 120
 
@@ -107,10 +109,10 @@ def _whole(conversation: Conversation, costs: Costs) -> Trim:
 
 
 def _subject(call: Call) -> str:
-    action = call.action
-    if action.files and not action.shell:
-        return ", ".join(action.files)
-    return action.label.removeprefix(call.name).strip()
+    record = call.record
+    if record.paths and record.kind in (CallKind.READ, CallKind.EDIT):
+        return ", ".join(record.paths)
+    return record.label.removeprefix(call.name).strip()
 
 
 def _written(pieces: Iterable[Piece | Item]) -> str:

@@ -53,7 +53,7 @@ class Message(Struct, frozen=True, gc=False):
     calls: Sequence[str] = ()  # ids of the tool calls that it makes
     answers: Sequence[str] = ()  # ids of the tool calls whose results it carries
     joined: bool = False  # the server folds it into the assistant turn before it
-    errors: Sequence[str] = ()  # those of `answers` that the API flags as failed
+    errors: Sequence[Path] = ()  # of the results that the API flags as failed
     loads: Sequence[str] = ()  # the names of the tools that its results load
     is_moved: bool = False  # its text will be sent inside another author's message, tagged
 

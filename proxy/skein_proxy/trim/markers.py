@@ -24,27 +24,31 @@ THIS_RESULT = "[The result of this call:]"
 LATER_STEPS = "[Later steps, condensed; some may be missing:]"
 SAID = "You said:"
 FAILED = "FAILED"
-DONE = "done"
-NO_OUTPUT = "no output"
 INDENT = "  "  # before each line that came from a tool or went into a file
 
 # The working set.
 FILES_CHANGED = "[Files changed so far:"
-EXCERPTS = "[Parts of earlier results. Read a file again before you edit it.]"
+PERHAPS_CHANGED = "[Files perhaps changed:"
+DELETED = "[Files deleted:"
+EXCERPTS = "[Parts of earlier results, as they were then. Read a file again before you edit it.]"
 WRITTEN_TO = "What you wrote in {}"
 OUTPUT_OF = "From {}"
 GIVEN_TO = "What you gave to {}"
 AT_LINE = "[... line {}:]"
 CHANGED_SINCE = "(the file has changed since)"
+PERHAPS_CHANGED_SINCE = "(the file may have changed since)"
 
 # Text that a later edit made untrue.
 CHANGED_LATER = "[The file was changed after this call.]"
+PERHAPS_CHANGED_LATER = "[The file may have been changed after this call.]"
 REPLACED = "[... Text is missing here: a later change replaced it. ...]"
 
 # Text that comes back.
 RECALLED = "[Recalled from earlier in this conversation, for reference. It may be out of date.]"
 RECALLED_END = "[End of the recalled text.]"
 USER_SAID = "The user said:"
+REPORTED = "A sub-agent reported:"
+NOTED = "A note said:"
 REPEATED = "[The same call gave this earlier:]"
 REPEATED_END = "[This time it gave:]"
 

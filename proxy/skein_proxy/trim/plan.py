@@ -7,13 +7,16 @@ from itertools import takewhile
 
 from msgspec import Struct
 
+from skein_proxy.calls.authors import read_note
+from skein_proxy.calls.record import Author
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Role
+from skein_proxy.trim.history.splitting import split
+from skein_proxy.trim.history.steps import Voice
 from skein_proxy.trim.policy import POLICY
+from skein_proxy.trim.render.shown import Shown, Trim
 from skein_proxy.trim.replay import Replay
-from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason, Shown, Trim
+from skein_proxy.trim.report import CannotFit, Edit, Fate, Obstacle, Reason
 from skein_proxy.trim.size import Costs, Size
-from skein_proxy.trim.splitting import split
-from skein_proxy.trim.steps import Voice
 
 _LOOSE_STEPS = 3  # a client may still change the last few: some move `cache_control` about
 
@@ -59,11 +62,11 @@ def plan(
     if not fixed.within(limit):
         return CannotFit(Obstacle.FIXED, fixed)
     room = _steady_room(limit, costs.of_fixed(conversation.unstamped()).at_least(fixed))
-    checkpoint = checkpoint or Checkpoint()
+    checkpoint, folder = checkpoint or Checkpoint(), _working_folder(conversation)
 
     def terms(length: int) -> object:
         past = [squeeze for squeeze in squeezes if squeeze.messages <= length]
-        return room, limit, costs.template, costs.image, past
+        return room, limit, folder, costs.template, costs.image, past
 
     done = len(checkpoint.messages)
     # The system prompt may change, as long as the room does not.
@@ -77,7 +80,7 @@ def plan(
     if checkpoint.replay and applies:
         replay = checkpoint.replay.fork(costs)
     else:
-        replay, done = Replay(costs, room), 0
+        replay, done = Replay(costs, room, folder), 0
         checkpoint.replay, checkpoint.counts = None, {}
     steps = split(messages, done)
     firm = max(len(steps) - _LOOSE_STEPS, 0)
@@ -107,6 +110,11 @@ def plan(
             if step.start < squeeze.messages <= last[-1].stop:
                 replay.squeeze(squeeze.limit - (limit - room))
     return _outcome(replay, messages, fixed, limit)
+
+
+def _working_folder(conversation: Conversation) -> str:
+    texts = (piece.text for message in conversation.fixed() for piece in message.pieces)
+    return read_note("\n".join([conversation.system, *texts]), Author.AGENT).folder
 
 
 def _steady_room(limit: Size, fixed: Size) -> Size:

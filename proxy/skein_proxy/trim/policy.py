@@ -1,6 +1,7 @@
-"""Every share, size and weight that trimming is tuned by.
+"""Every share and weight that trimming is tuned by. Each has one meaning.
 
-The shares come from what a trim must keep. The weights were chosen with tests/bench/loss.py.
+The shares come from what a trim must keep. The weights were chosen with tests/bench/loss.py. A
+number that only bounds one loop or one pattern stands beside that use instead.
 """
 
 from msgspec import Struct
@@ -8,23 +9,16 @@ from msgspec import Struct
 
 class Policy(Struct, frozen=True):
     # Lengths of text, in characters.
-    line: int = 160  # a call's line in the journal, or one line quoted from its result
-    passage: int = 320  # what recall brings back at a time
     short: int = 600  # a short text has at most this many
     long: int = 1000  # a long text has more
     telling: int = 24  # a model can write a shorter line without having seen it
+    passage: int = 320  # what recall brings back at a time
+    small_edit: int = 320  # the journal quotes an edit whole if it adds no more
     most_read: int = 400_000  # of a larger text, only the ends and the errors are looked at
 
-    # Bounds on the work that one cut does, however large the history is.
-    few: int = 8  # attempts, misses in a row, or lines and matches at the start of a list
-    many: int = 100  # notes, sentences or passages at the end of a list
-    furthest: int = 2000  # turns that a cut looks back, and lines that it samples
-
-    # Counts.
-    recent: int = 8  # turns that count as the latest
-    repeats: int = 8  # lines of one shape that make a dull run
-    quoted: int = 4  # lines that the journal quotes from a long result
-    framing: int = 8  # tokens around a message or a recalled passage
+    # How far back a cut looks, which bounds its work however large the history is.
+    recent_turns: int = 8  # these count as the latest
+    furthest_turns: int = 2000
     reserve: int = 32_768  # tokens of old lines that a later cut may bring back; a room at least
     era: int = 262_144  # tokens of history that a replay covers at most,
     era_rooms: int = 3  # or this many rooms, if that is more
@@ -33,20 +27,30 @@ class Policy(Struct, frozen=True):
     words: float = 1 / 3  # the user's
     words_held: float = 1 / 8  # of those, what stays even if the frame must be shortened for it
     relayed: float = 1 / 16  # the user's words inside tool results
-    files: float = 1 / 16  # the names of changed files; and each way of making a file's text whole
-    steering: float = 1 / 4  # and, apart from that, the file that is being edited
-    journal_held: float = 1 / 7  # of the journal, what stays beside long texts that fill the room
+    images: float = 1 / 3  # that the user attached
+    images_held: float = 0.1  # of those, what stays however full the prompt is
+    file_names: float = 1 / 16  # of the changed files
+    later_edits: float = 1 / 16  # of files whose reads are in view
+    later_edits_held: float = 1 / 32
+    verdicts: float = 1 / 16  # the latest of the tests, a commit and a push
+    steering: float = 1 / 4
     journal: float = 0.36  # with the user's words; past that it is thinned
-    thinned: float = 0.72  # to this share of it
+    journal_held: float = 1 / 7  # of the journal, what stays beside long texts that fill the room
     parallel: float = 1 / 3  # the lines for the newest step's calls, if it is folded in part
     recall: float = 1 / 16
-    crowded: float = 1 / 2  # parallel calls that take more, without their results, can be parted
-    small: float = 0.1  # a small step
+
+    # Other shares.
+    small: float = 0.1  # of the room: a small step
+    vast: float = 0.74  # of the room: a reply that counts as a long text
+    crowded: float = 1 / 2  # of the room: parallel calls that take more can be parted
+    notes: float = 1 / 3  # of the budget for the user's words: the agent's notes
+    thinned: float = 0.72  # of the journal's budget: what is left after thinning
     finds: float = 1 / 4  # of a shortened text, each: its errors, its matches, its odd lines
+    worth_showing: float = 1 / 32  # of the room: a text is left out rather than cut to less
 
     # How full a cut leaves the room.
     freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
-    slack: float = 1 / 32  # left free because sizes are estimates
+    slack: float = 1 / 32  # the margin for sizes that are estimates
     spare: float = 0.74  # the journal and what steers the work stop here
     depth: float = 0.35  # the working set takes this share of the room that is still free,
     reread: float = 0.3  # less this share of the old long texts, which the server reads again too,
@@ -60,7 +64,9 @@ class Policy(Struct, frozen=True):
     asked: float = 5.0  # the same in a long message of the user's
     failure: float = 2.5  # a failed call's line
     changing: float = 1.8  # the line of a call that changed a file, lest it be made twice
-    minor: float = 0.4  # a plain read, a call that was later repeated, or code
+    looking: float = 0.4  # the line of a call that only looked
+    repeated: float = 0.4  # a call that was made again later
+    code: float = 0.4  # code inside a message
     quote: float = 0.6  # lines of a result or an edit
     specific: float = 1.5  # a sentence with a name, a number or a reason in it
     length_power: float = -0.2  # of a long text's length
@@ -79,7 +85,6 @@ class Policy(Struct, frozen=True):
     copy_power: float = 0.35  # of its text's length: the model copies from long texts
     copied: float = 0.02  # a whole line, against a name
     gap_tokens: int = 7  # a gap's mark and the break in the text, which a line beside another saves
-    heading: int = 20  # tokens that say where an excerpt is from
     any_text: float = 0.005  # for each token, so that spare room goes to the newest text
 
     # Matching text to a request.

@@ -17,27 +17,29 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise, takewhile
 
 from skein_proxy.trim.conversation import Kind, Message, Role
-from skein_proxy.trim.cut import Layout, cut, with_recall
-from skein_proxy.trim.draft import Draft, Keep
-from skein_proxy.trim.facts import Facts
+from skein_proxy.trim.cut.draft import Draft
+from skein_proxy.trim.cut.driver import Layout, cut, with_recall
+from skein_proxy.trim.history.facts import Facts
+from skein_proxy.trim.history.splitting import turns_of
+from skein_proxy.trim.history.steps import Turn, Voice
+from skein_proxy.trim.material.rank import Stock
+from skein_proxy.trim.material.selection import Keep
 from skein_proxy.trim.policy import POLICY
-from skein_proxy.trim.rank import Stock
-from skein_proxy.trim.recall import Library
-from skein_proxy.trim.render import shown_as
-from skein_proxy.trim.report import Reason, Shown
+from skein_proxy.trim.render.placing import shown_as
+from skein_proxy.trim.render.shown import Shown
+from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import Costs, Size
-from skein_proxy.trim.splitting import turns_of
-from skein_proxy.trim.steps import Turn, Voice
 
+_MESSAGE_FRAME = 8  # tokens
 _WORK = (Kind.RESULT, Kind.ARGUMENTS, Kind.INPUT, Kind.MEDIA)
 
 
 class Replay:
     """A history and its prompt, step by step. Sizes leave out the system prompt and tools."""
 
-    def __init__(self, costs: Costs, room: Size) -> None:
-        self.facts, self.prompt, self.is_squeezed = Facts(room), Layout(), False
-        self._draft = Draft(self.facts, costs, Library())  # with what one cut hands on to the next
+    def __init__(self, costs: Costs, room: Size, folder: str) -> None:
+        self.facts, self.prompt, self.is_squeezed = Facts(room, folder), Layout(), False
+        self._draft = Draft(self.facts, costs)  # with what one cut hands on to the next
         # The prompt as it was before a cut that had to shorten the newest step.
         self._before_oversized: Layout | None = None
         self._tokens = 0, 0  # in all messages so far, before the last step and with it
@@ -79,7 +81,7 @@ class Replay:
         self.prompt = before
         if begins_era:
             costs, library = self._draft.costs, self._draft.library
-            self._draft = Draft(facts, costs, library, stock=self._new_stock())
+            self._draft = Draft(facts, costs, library=library, stock=self._new_stock())
             self.prompt = self._cut(Layout())
             self._before_oversized, self.is_squeezed = None, False
             return
@@ -94,7 +96,9 @@ class Replay:
                 else facts.turns[before.seam : turns[0].number]
             )
             self._before_oversized = before if any(map(self._is_shortened, facts.newest)) else None
-            self._draft.pushed_out = recent[-POLICY.furthest :] if self._before_oversized else ()
+            self._draft.pushed_out = (
+                recent[-POLICY.furthest_turns :] if self._before_oversized else ()
+            )
 
     def squeeze(self, most: Size) -> None:
         """Cut old material to bring the prompt nearer to `most`, unless that shortens a text."""
@@ -164,7 +168,7 @@ class Replay:
     def _tokens_in(self, messages: Sequence[Message], step: range) -> int:
         counts = self._draft.costs.counts
         pieces = (piece for index in step for piece in messages[index].pieces)
-        return len(step) * POLICY.framing + sum(sum(counts[piece.text]) for piece in pieces)
+        return len(step) * _MESSAGE_FRAME + sum(sum(counts[piece.text]) for piece in pieces)
 
 
 def _copy_of(prompt: Layout) -> Layout:

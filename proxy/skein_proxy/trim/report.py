@@ -1,13 +1,11 @@
 """The results of trimming: the edits, the reason for each, and the report of a trim."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
-from skein_proxy.trim.conversation import Place, Role
 from skein_proxy.trim.size import Size
-from skein_proxy.trim.steps import Turn
 
 
 class Fate(StrEnum):
@@ -30,7 +28,6 @@ class Reason(Enum):
     WORDS = Fate.KEPT, "The user's words and later instructions are kept."
     LEAD = Fate.KEPT, "The user's next message answers it."
     LONG_TEXT = Fate.KEPT, "At the last cut, it had one of the two newest long texts."
-    IN_HAND = Fate.KEPT, "At the last cut, its step had read the file that was being edited."
     STEERING = Fate.KEPT, "It steers the work, as a to-do list or a document that you named does."
     JOURNAL = Fate.KEPT, "It is part of the journal."
     CARRIER = Fate.KEPT, "Its step holds the journal of the steps around it."
@@ -67,59 +64,6 @@ class Edit(Struct, frozen=True, gc=False):
     reason: Reason
 
 
-class Held(Enum):
-    """What a prompt holds of a turn, away from that turn's own place."""
-
-    NAME = auto()  # the name of its tool or its file
-    ENTRY = auto()  # an entry in the journal
-    EXCERPT = auto()  # an excerpt in the working set, or a passage that was recalled
-
-
-class Trace(Struct, frozen=True, gc=False):
-    """What one message holds of another turn."""
-
-    turn: int  # its number
-    held: Held
-    texts: Sequence[str] = ()
-    tokens: int = 0
-
-
-class Shown(Struct, frozen=True, gc=False):
-    """A turn as it stands in the prompt."""
-
-    turn: Turn
-    edits: Mapping[Place, Edit]
-    size: Size
-    reason: Reason  # why it is there
-    traces: Sequence[Trace] = ()  # what its messages hold of other turns
-
-
-class Trim(Struct, frozen=True):
-    """The edits that make one prompt fit. Mappings are by message index."""
-
-    size: Size
-    whole: Size  # before the trim
-    length: int  # how many messages the conversation has
-    kept: Mapping[int, Reason]  # in order; a message that is absent is dropped
-    edits: Mapping[int, Mapping[int, Edit]]  # then by piece index
-    # For a message with both tool results and the user's words: the role whose part is kept.
-    parted: Mapping[int, Role]
-    folded: Mapping[int, Set[int]]  # the pieces to remove, where only some parallel calls stay
-    shown: Sequence[Shown]
-    turns: Sequence[Turn]
-    task: Sequence[Turn]
-    seam: int | None  # the number of the turn at which the last cut was made
-
-    @property
-    def changes(self) -> bool:
-        return bool(self.edits or self.parted or self.folded) or len(self.kept) < self.length
-
-    def count(self, fate: Fate) -> int:
-        if fate is Fate.DROPPED:
-            return self.length - len(self.kept)
-        return sum(reason.fate is fate for reason in self.kept.values())
-
-
 # These are left out of a report's text while they are zero.
 _RARE = ("by_server", "unsupported", "cap", "moved", "surrogates", "thinking")
 
@@ -148,12 +92,6 @@ class Report(Struct, frozen=True):
     moved: int = 0
     surrogates: int = 0
     thinking: int = 0
-
-    @classmethod
-    def of(cls, trim: Trim, before: int, after: int, slimmed: int) -> "Report":
-        fates = Fate.MASKED, Fate.DROPPED, Fate.SHORTENED, Fate.RECALLED
-        masked, dropped, shortened, recalled = map(trim.count, fates)
-        return cls(before, after, masked, dropped, shortened, recalled, slimmed)
 
     @property
     def is_trim(self) -> bool:

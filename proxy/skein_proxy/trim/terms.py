@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import Stemmer
 
+from skein_proxy.trim.names import names_in
 from skein_proxy.trim.policy import POLICY
 
 # These scripts put no space between words, or join endings to them, so pairs of characters count.
@@ -24,8 +25,9 @@ _FILLER = """
 
 
 def terms_in(text: str) -> set[str]:
-    """Stems, without those of words that say nothing about a subject."""
+    """Return the stems of the words that say something about a subject, and whole names."""
     stems = set(map(_stem, set(_WORD.findall(text)))) - _FILLER_STEMS
+    stems.update(map(str.lower, names_in(text)))
     return stems if text.isascii() else stems.union(_PAIR.findall(text))
 
 

@@ -22,6 +22,10 @@ _BASE64_MIX = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{40}|(?<=base64,)")
 _ALARMS = ("rror", "ERROR", "FAIL", "atal", "panic")
 CODE = re.compile(r"[{};,(]\s*$| = |^\W*(?:return|import|def|from|if .*:$)\b|\):\s*$")
 _FENCED = re.compile(r"^ *```.*?^ *```[ \t]*\n?", re.MULTILINE | re.DOTALL)
+_WHOLE_LINE = 160  # characters. A shorter line is never split.
+_SAMPLED = 100  # lines, of which
+_CODE_SHARE = 0.25  # this share must look like code
+_PLACES = 8  # that are looked at for each word, in a huge text
 _JOINER = "\u200d"
 
 
@@ -35,7 +39,7 @@ def lines(
     """
     for start, end in _regions(text, most, sought):
         for line in _LINE.finditer(text, start, end):
-            if len(line[0]) > max(longest, POLICY.line):
+            if len(line[0]) > max(longest, _WHOLE_LINE):
                 yield from _sentences(text, *line.span(), longest)
             elif line[0]:
                 yield line.span()
@@ -61,19 +65,10 @@ def joined(spans: Iterable[Span], longest: int | None = None) -> list[Span]:
     return runs
 
 
-def clipped(text: str, length: int = POLICY.line) -> str:
-    """The start of a text on one line, with dots if that is not all of it."""
-    line = " ".join(text[: POLICY.long].split())
-    if len(line) <= length and len(text) <= POLICY.long:
-        return line
-    end = _word_end(line, 0, min(length, len(line)))
-    return (line[:end].rstrip() if end <= length else "") + " ..."
-
-
 def is_code(parts: Sequence[str]) -> bool:
     """Whether these lines are source code, as opposed to prose or a program's output."""
-    sample = parts[:: len(parts) // POLICY.many + 1]
-    return sum(bool(CODE.search(part)) for part in sample) > len(sample) * POLICY.covered
+    sample = parts[:: len(parts) // _SAMPLED + 1]
+    return sum(bool(CODE.search(part)) for part in sample) > len(sample) * _CODE_SHARE
 
 
 def _sentences(text: str, start: int, end: int, longest: int) -> Iterator[Span]:
@@ -90,7 +85,7 @@ def _regions(text: str, most: int, sought: Iterable[str]) -> list[Span]:
     if len(text) <= most:
         return [(0, len(text))]
     found = (re.finditer(re.escape(word), text) for word in (*_ALARMS, *sought))
-    places = [match.start() for each in found for match in islice(each, POLICY.few)]
+    places = [match.start() for each in found for match in islice(each, _PLACES)]
     regions = [(0, most // 2), (len(text) - most // 2, len(text))]
     regions += [(max(at - POLICY.short, 0), min(at + POLICY.short, len(text))) for at in places]
     starts, ends = (

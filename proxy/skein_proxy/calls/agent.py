@@ -1,0 +1,81 @@
+"""The form in which an agent is described. It is mostly data."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from skein_proxy.calls.record import Author, Job, Kind, Status
+
+_NEVER = re.compile(r"(?!)")
+
+
+class Tool(Struct, frozen=True):
+    """A tool's kind, and the names of its arguments, at whatever depth they are nested."""
+
+    kind: Kind
+    path: str = ""
+    old: str = ""  # the text that an edit replaces
+    new: str = ""
+    whole: str = ""  # all of a file's text
+    everywhere: str = ""  # a flag: the edit replaces every occurrence
+    patch: str = ""
+    command: str = ""
+    folder: str = ""  # the command's working folder
+    job: str = ""  # the handle of the job that it reads
+    stops_job: bool = False
+    title: str = ""  # of an item on the to-do list
+    state: str = ""
+    task: str = ""  # the key of the one item that it changes
+
+    @property
+    def main(self) -> str:
+        """The argument that tells this tool from another agent's of the same name."""
+        return self.new or self.path or self.command or self.patch
+
+
+class Result(Struct):
+    """A result with its envelope removed, and what the envelope said."""
+
+    body: str
+    status: Status = Status.UNKNOWN  # of the tool. A command's exit code still decides for it.
+    exit_code: int | None = None
+    is_bare: bool = False  # the exit code was a line of the text, and so may be printed data
+    cause: str = ""  # why it did not end by itself, such as a time-out
+    job: Job | None = None
+    was_run: bool = True
+    is_altered: bool = False  # an edit may have been made in part, or not as the call gave it
+    covers_all: bool = True  # if False, a success speaks for only one of several changes
+    task: str = ""  # the key that a new item on the to-do list was given
+
+
+def wordings(*patterns: str) -> re.Pattern[str]:
+    """Return one pattern for these alternatives."""
+    return re.compile("|".join(f"(?:{each})" for each in patterns), re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Agent:
+    """One agent. Each wording is matched at the start of a text, unless it says otherwise.
+
+    A wording belongs here only if it was recorded from the agent, or found in its package.
+    """
+
+    name: str
+    tools: Mapping[str, Tool]
+    # Returns None if the text does not have this agent's form.
+    open_result: Callable[[Tool, str], Result | None] = lambda tool, text: None
+    edit_made: re.Pattern[str] = _NEVER
+    file_error: re.Pattern[str] = _NEVER  # a read or an edit failed, and changed nothing
+    never_run: re.Pattern[str] = _NEVER  # the call was blocked, or its arguments were invalid
+    refused: re.Pattern[str] = _NEVER  # by the user, whose reason may follow
+    answered: re.Pattern[str] = _NEVER  # the result is what the user said
+    wrapper: str = ""  # a tool that calls another, with `name` and `arguments`
+    keeps_folder: bool = False  # a `cd` holds for later commands
+
+    authors: Sequence[tuple[re.Pattern[str], Author]] = field(default_factory=tuple)
+    # These are searched for anywhere in the agent's own texts, and have one group.
+    folder: re.Pattern[str] = _NEVER
+    ended_job: re.Pattern[str] = _NEVER
+    changed_file: re.Pattern[str] = _NEVER

@@ -1,0 +1,29 @@
+"""Who wrote a text in a user or system message. Only the user is the user."""
+
+from skein_proxy.calls.agents import AGENTS
+from skein_proxy.calls.general import GENERAL, TAGGED
+from skein_proxy.calls.record import Author, Note
+
+_START = 2000  # characters in which a text shows whose it is
+
+
+def author_of(text: str, is_system: bool = False) -> Author:
+    start = text[:_START]
+    known = (
+        author
+        for agent in (*AGENTS, GENERAL)
+        for form, author in agent.authors
+        if form.match(start)
+    )
+    author = next(known, Author.AGENT if is_system or TAGGED.fullmatch(text) else Author.USER)
+    return Author.AGENT if is_system and author is Author.USER else author
+
+
+def read_note(text: str, author: Author) -> Note:
+    """Return what a text that is not the user's says has happened."""
+    ended = [job for agent in AGENTS for job in agent.ended_job.findall(text)]
+    if author is not Author.AGENT:  # its words are data
+        return Note(ended)
+    changed = [path for agent in AGENTS for path in agent.changed_file.findall(text)]
+    folders = (found[1].strip() for agent in AGENTS if (found := agent.folder.search(text)))
+    return Note(ended, changed, next(folders, ""))

@@ -1,0 +1,217 @@
+"""From a call and its result to one record."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+
+from skein_proxy.calls import general, verdicts
+from skein_proxy.calls.agent import Agent, Result, Tool
+from skein_proxy.calls.agents import AGENTS
+from skein_proxy.calls.arguments import (
+    Arguments,
+    Asked,
+    read_arguments,
+    texts_under,
+    texts_under_any,
+)
+from skein_proxy.calls.general import GENERAL
+from skein_proxy.calls.headlines import LINE, NO_OUTPUT, Headline, clipped, headline_of, said_in
+from skein_proxy.calls.paths import base_name, short_paths
+from skein_proxy.calls.record import Files, Job, Kind, Milestone, Record, Status, Task
+
+DONE, NO_MATCH = "done", "no match"
+
+_LONGEST_LABEL = 1000  # characters, before its paths are shortened
+_LONGEST_FOLDER = 24
+_LONGEST_POINTER = 600
+_START = 4000  # characters of a result that is no command's, which are enough for its headline
+_MOST_APPENDED = 4  # blocks
+_NOT_IN_LABELS = ("workdir", "cwd", "timeout", "yield", "max_", "output_mode", "activeForm")
+
+
+def read_call(name: str, arguments: Arguments, text: str, is_error: bool = False) -> Record:
+    """`text` is the result, and `is_error` the API's own flag."""
+    name, arguments = _unwrapped(name, arguments)
+    agents, tool = _described(name, arguments)
+    asked = read_arguments(tool, arguments)
+    text, appended = _without_appended(text)
+    words = _user_words(agents, name, asked, text)
+    result = _opened(agents, tool, asked, text)
+    said = (
+        []
+        if words
+        else said_in(result.body if asked.kind is Kind.COMMAND else result.body[:_START])
+    )
+    status, headline, is_tested = _outcome(asked, result, said, is_error)
+    label = _label(name, asked, arguments)
+    texts = texts_under_any(arguments)
+    files = _files(asked, result, status, is_silent=not said)
+    tasks = _tasks(tool, arguments, result) if status is not Status.FAILED else []
+    meant = sorted((pair for pair in arguments if pair[0] != "description"), key=itemgetter(0))
+    shell = asked.shell
+    return Record(
+        asked.kind,
+        label,
+        "" if words else result.body,
+        status,
+        "" if words else headline.text,
+        headline.details,
+        headline.is_whole,
+        files,
+        user_words=words,
+        appended=appended,
+        job=_job(tool, arguments, result, status),
+        milestone=(shell and shell.milestone) or (Milestone.TESTS if is_tested else None),
+        points_back=len(text) <= _LONGEST_POINTER and bool(general.POINTS_BACK.search(text)),
+        tasks=tasks,
+        is_whole_list=bool(tasks) and not (tool.task or result.task),
+        texts=texts,
+        quotable=_quotable(asked, files, result, texts, label),
+        signature=hash((name, repr(meant))),
+        leaves_folder=bool(shell and shell.changes_folder and agents[0].keeps_folder),
+    )
+
+
+def _unwrapped(name: str, arguments: Arguments) -> tuple[str, Arguments]:
+    inner = (
+        texts_under("name", arguments)[:1] if any(name == each.wrapper for each in AGENTS) else []
+    )
+    return (
+        (inner[0], [pair for pair in arguments if pair != ("name", inner[0])])
+        if inner
+        else (name, arguments)
+    )
+
+
+def _described(name: str, arguments: Arguments) -> tuple[Sequence[Agent], Tool]:
+    """Return the agents that this call may be from, and its tool. The last is always `GENERAL`."""
+    keys = {"", *(key for key, _ in arguments)}
+    known = [each for each in AGENTS if name in each.tools and each.tools[name].main in keys]
+    tool = known[0].tools[name] if known else general.tool_for(name, arguments)
+    return [*known, GENERAL], tool
+
+
+def _without_appended(text: str) -> tuple[str, str]:
+    end = len(text)
+    for _ in range(_MOST_APPENDED):
+        tag = general.TAG_AT_END.search(text, max(end - LINE, 0), end)
+        end = start if tag and (start := text.rfind(f"<{tag[1]}", 0, end)) > 0 else end
+    return (text[:end].rstrip(), text[end:].strip()) if end < len(text) else (text, "")
+
+
+def _user_words(agents: Sequence[Agent], name: str, asked: Asked, text: str) -> str:
+    is_answer = general.is_a_question(name) or any(each.answered.match(text) for each in agents)
+    return text.strip() if is_answer or _is_refusal(asked, text) else ""
+
+
+def _is_refusal(asked: Asked, text: str) -> bool:
+    """An agent's own wording counts for any tool. A general one may be in data that was read."""
+    is_data = asked.kind in (Kind.READ, Kind.SEARCH) and "\n" in text.strip()
+    return any(each.refused.match(text) for each in (AGENTS if is_data else (*AGENTS, GENERAL)))
+
+
+def _opened(agents: Sequence[Agent], tool: Tool, asked: Asked, text: str) -> Result:
+    """Open the result as the first agent whose form it has. Several share some tools' names."""
+    if _is_refusal(asked, text) or any(each.never_run.match(text) for each in AGENTS):
+        stated = GENERAL.open_result(Tool(Kind.OTHER), text)
+        return Result(
+            general.untagged(stated.body if stated else text), Status.FAILED, was_run=False
+        )
+    result = next(filter(None, (each.open_result(tool, text) for each in agents)))
+    if not result.covers_all and len(asked.files.changed) > 1:
+        return Result(result.body)
+    if result.status is Status.UNKNOWN and asked.kind in (Kind.READ, Kind.EDIT):
+        if any(each.file_error.match(result.body) for each in agents):
+            result.status = Status.FAILED
+        elif asked.kind is Kind.EDIT and any(each.edit_made.match(result.body) for each in agents):
+            result.status = Status.OK
+    return result
+
+
+def _outcome(
+    asked: Asked, result: Result, said: Sequence[str], is_error: bool
+) -> tuple[Status, Headline, bool]:
+    """Return the status and the headline, and whether tests or a compiler gave a verdict."""
+    shell, code, status = asked.shell, result.exit_code, result.status
+    is_data = shell.prints_data if shell else asked.kind is not Kind.COMMAND
+    if shell and asked.kind is not Kind.COMMAND and result.is_bare and said:
+        code = None
+    failures = [] if is_data else [line for line in said if verdicts.FAILURE.match(line[:LINE])]
+    passes = [] if is_data else [line for line in said if verdicts.PASS.match(line[:LINE])]
+    if shell and shell.may_not_match and code == 1 and not failures:
+        is_certain = asked.kind is Kind.SEARCH and not said
+        status = Status.OK if is_certain else Status.UNKNOWN
+        cause = NO_MATCH if is_certain else "exit code 1"
+    else:
+        cause = result.cause or (f"exit code {code}" if code else "")
+        if is_error or code or failures or status is Status.FAILED:
+            status = Status.FAILED
+        elif result.job and not result.job.has_ended:
+            status = Status.UNKNOWN
+        elif passes or code == 0 or status is Status.OK:
+            is_hidden = shell and shell.hides_exit_code and not (passes or is_data)
+            status = Status.UNKNOWN if is_hidden else Status.OK
+    if asked.kind is Kind.EDIT and status is Status.OK:
+        problems = [clipped(line) for line in said[1:] if verdicts.ERROR.match(line)]
+        return status, Headline(DONE, problems[:1], is_whole=not problems), False
+    headline = headline_of(
+        asked.kind, status, said, failures if status is Status.FAILED else passes
+    )
+    text = ", ".join(filter(None, [cause, headline.text])) or ("" if said else NO_OUTPUT)
+    return status, Headline(text, headline.details, headline.is_whole), bool(failures or passes)
+
+
+def _files(asked: Asked, result: Result, status: Status, is_silent: bool) -> Files:
+    """Return what is known to have happened to the files that the call asked to change."""
+    files, shell = asked.files, asked.shell
+    if not result.was_run or (status is Status.FAILED and not (shell or result.is_altered)):
+        return Files()
+    if shell:
+        # rm and mv print their errors, which tells where an agent gives no exit code.
+        is_quiet = status is Status.UNKNOWN and is_silent and not result.job
+        if status is Status.OK or is_quiet:
+            return files
+        read = () if status is Status.FAILED else files.read
+        return Files(read, (), (), [*files.deleted, *files.perhaps_changed], files.given)
+    if asked.kind is not Kind.EDIT or (status is Status.OK and not result.is_altered):
+        return files
+    paths = [*(change.path for change in files.changed), *files.deleted]
+    return Files(perhaps_changed=list(dict.fromkeys(paths)))
+
+
+def _label(name: str, asked: Asked, arguments: Arguments) -> str:
+    files, shell, place = asked.files, asked.shell, ""
+    if shell:
+        # The same command in two folders must not read as one that was run again.
+        shown, folder = [shell.command], base_name(shell.folder.rstrip("/"))
+        is_placed = folder not in ("", ".") and asked.kind is Kind.COMMAND
+        place = f" (in {clipped(folder, _LONGEST_FOLDER)})" if is_placed else ""
+    elif files.changed or files.deleted:
+        shown = list(dict.fromkeys([*(change.path for change in files.changed), *files.deleted]))
+    else:
+        given = [pair for pair in arguments if pair[1] and not pair[0].startswith(_NOT_IN_LABELS)]
+        shown = [value if isinstance(value, str) else f"{key}={value}" for key, value in given]
+    return clipped(short_paths(" ".join([name, *shown])[:_LONGEST_LABEL])) + place
+
+
+def _quotable(
+    asked: Asked, files: Files, result: Result, texts: Sequence[str], label: str
+) -> Sequence[str]:
+    if asked.kind is Kind.EDIT:
+        return [change.new for change in files.changed if change.new]
+    is_in_label = (short_paths(text[:_LONGEST_LABEL]) in label for text in texts)
+    unseen = [text for text, is_shown in zip(texts, is_in_label, strict=True) if not is_shown]
+    return unseen if result.was_run else ()
+
+
+def _job(tool: Tool, arguments: Arguments, result: Result, status: Status) -> Job | None:
+    handle = "".join(texts_under(tool.job, arguments)[:1])
+    has_ended = result.exit_code is not None or (tool.stops_job and status is not Status.FAILED)
+    return Job(handle, has_ended=True) if handle and has_ended else result.job
+
+
+def _tasks(tool: Tool, arguments: Arguments, result: Result) -> list[Task]:
+    titles, states = texts_under(tool.title, arguments), texts_under(tool.state, arguments)
+    if key := result.task or "".join(texts_under(tool.task, arguments)[:1]):
+        return [Task(key, "".join(titles[:1]), "".join(states[:1]))]
+    states = states if len(states) == len(titles) else [""] * len(titles)
+    return [Task(str(n), *pair) for n, pair in enumerate(zip(titles, states, strict=True), 1)]
