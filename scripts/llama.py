@@ -11,6 +11,8 @@ import time
 import urllib.request
 from pathlib import Path
 
+from filelock import FileLock
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "skein-proxy"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -19,8 +21,19 @@ class Unavailable(Exception):
     """Its message says how to get what is missing."""
 
 
+def cache_lock() -> FileLock:
+    """Test workers take turns to fill the cache."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return FileLock(CACHE / "lock")
+
+
 def find_program(name: str, package: str) -> str:
     """From PATH, or else from conda-forge's package of this name."""
+    with cache_lock():
+        return _found_or_installed(name, package)
+
+
+def _found_or_installed(name: str, package: str) -> str:
     prefix = CACHE / package
     if found := shutil.which(name) or shutil.which(name, path=prefix / "bin"):
         return found

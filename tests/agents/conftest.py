@@ -1,5 +1,6 @@
 import pytest
 
+from scripts.llama import cache_lock
 from tests.agents import install
 from tests.support.templates import template
 
@@ -9,5 +10,6 @@ def real_agents(request):
     if not request.config.getoption("--agents"):
         pytest.skip("real agents run on request: scripts/test --agents tests/agents")
     request.getfixturevalue("has_llama")
-    install.install()
+    with cache_lock():
+        install.install()
     template("qwen-3.5")  # a trial has no network to fetch them with

@@ -61,7 +61,7 @@ async def test_the_official_client_runs_to_three_times_the_window(ollama, start_
                 {
                     "role": "tool",
                     "tool_name": "read",
-                    "content": "Error: no such file",
+                    "content": '{"error": "no such file"}',
                     "images": [picture],
                 },
             ]

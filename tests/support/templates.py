@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from scripts.llama import CACHE
+from scripts.llama import CACHE, cache_lock
 
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
 FAMILIES = {
@@ -25,8 +25,9 @@ def template(family):
     """The file of one of `FAMILIES`, or of the tests' own `strict` or `lenient` template."""
     if family not in FAMILIES:
         return Path(__file__).with_name(f"{family}.jinja")
-    if not _FOLDER.exists():
-        _download()
+    with cache_lock():
+        if not _FOLDER.exists():
+            _download()
     return _FOLDER / f"{FAMILIES[family]}.jinja"
 
 

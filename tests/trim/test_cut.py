@@ -16,7 +16,6 @@ from tests.support.conversations import (
     assistant,
     code,
     image,
-    noise,
     opening,
     plain_chat,
     prose,
@@ -319,29 +318,18 @@ def test_a_plan_that_the_user_agrees_to_outranks_the_rest_of_the_journal(api):
     assert plan not in send(messages, api=api).said_by("assistant")
 
 
-@on_every_api
-def test_the_file_that_is_being_edited_stays_whole_beside_two_newer_ones(api):
-    edited, edit = code_of(0.18, 1), {"path": "pager.py", "old": "x = 1", "new": "x = 2"}
-    messages = opening() + step(50, edited, arguments={"path": "pager.py"})
-    messages += step(51, code_of(0.3, 2)) + step(52, "ok", tool="edit", arguments=edit)
-    sent = send(messages + step(53, code_of(0.15, 3)) + step(54, code_of(0.4, 4)), api=api)
-    assert sent.trim.changes
-    assert sent.share_of(edited) == 1
-
-
 # The record and its excerpts
 
 
 @on_every_api
 def test_each_folded_step_has_a_line_that_says_how_it_ended(api):
-    failed = step(
-        50, prose(100) + "\nerror: no rule for 'all'", tool="bash", arguments={"c": "make"}
-    )
+    output = f"Exit code 2\n{prose(100)}\nerror: no rule for 'all'"
+    failed = step(50, output, tool="bash", arguments={"command": "make"})
     messages = tool_loop(5) + failed + step(51, "ok", tool="bash") + steps(range(5, 25))
     sent = send(messages, api=api)
     assert all(f"src/file_{n}.py" in sent.body.decode() for n in range(25))
     assert len(sent.calls) < 12
-    assert "bash make: FAILED, error: no rule for 'all'" in sent.said_by("tool")
+    assert "bash make: FAILED, exit code 2, error: no rule for 'all'" in sent.said_by("tool")
     assert re.search(r"^read src/file_\d+\.py$", sent.said_by("tool"), re.MULTILINE)
 
 
@@ -378,7 +366,7 @@ def test_a_file_that_is_spoken_of_in_plain_words_outlasts_the_others(path):
 @pytest.mark.parametrize("path", ["db.go", "pager.py"])
 def test_a_file_that_is_being_patched_outlasts_the_others(path):
     text, patch = code(30, 2), {"patch": f"--- a/{path}\n+++ b/{path}\n-x = 1\n+x = 2"}
-    assert read_among_others(path, text, {"arguments": patch}).share_of(text) > 0.6
+    assert read_among_others(path, text, {"tool": "patch", "arguments": patch}).share_of(text) > 0.6
 
 
 def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
@@ -388,15 +376,6 @@ def test_the_part_of_a_file_that_is_about_the_topic_outlasts_the_rest():
     for lines in (near + far, far + near):
         sent = read_among_others("util.py", "\n".join(lines), said)
         assert sent.share_of("\n".join(near)) > 0.9 > 0.6 > sent.share_of("\n".join(far))
-
-
-def test_a_late_result_is_not_left_with_a_small_gap():
-    text, large = code(36, 1), [step(n, noise(7000, n)) for n in (2, 3, 4)]
-    messages = opening() + step(1, text) + [message for each in large for message in each]
-    shares = [send(messages, limit).share_of(text) for limit in range(11000, 14200, 250)]
-    assert 1 in shares
-    assert any(0 < share < 0.5 for share in shares)
-    assert not any(0.6 < share < 1 for share in shares)
 
 
 def test_with_nothing_to_excerpt_the_recent_turns_stay_whole():

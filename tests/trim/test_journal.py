@@ -465,3 +465,8 @@ def test_screenshots_go_before_the_users_image(api, place, sent_as):
     in_view = [n for n in (99, *range(20)) if image(400, n)["image_url"]["url"][-300:] in body]
     assert (in_view[0], in_view[-1]) == (99, 19)
     assert len(in_view) < 12
+
+
+def test_words_that_interrupt_the_work_with_an_image_are_the_latest_request(api):
+    asked = f"Stop, it must look like this. {prose(150)}"
+    assert asked in later(api, user([{"type": "text", "text": asked}, image(400)])).said_by("user")

@@ -39,7 +39,8 @@ def histories(draw):
 
     def asked(number):
         text = f"Order {number}. " + draw(texts | st.just("Which server reads the build file?"))
-        with_image = [{"type": "text", "text": text}, make.image(400)]
+        # Images whose words begin alike are a tool's, if they follow its result.
+        with_image = [{"type": "text", "text": text}, make.image(400)] if number < 3 else text
         return user(draw(st.sampled_from([text, text, text, with_image])))
 
     messages = [*opening()[: draw(st.integers(0, 1))], asked(0)]

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 
 from skein_proxy.calls.record import Kind, Record
 
 # What agents put before each line of a file that they read.
-NUMBER = re.compile(r" *(\d+)(?:[\t\u2192]|: ?| \| ?)")
+NUMBER = re.compile(r" *(\d{1,9})(?:[\t\u2192]|: ?| \| ?)")
 # The line that begins each file's part of a diff, or its matches in a search.
 FILE_HEADING = re.compile(r"diff --git a/.+? b/(.+)|(\S*[./]\S+):$")
 
@@ -24,7 +25,9 @@ class Line(Struct, frozen=True, gc=False):
 
 
 def is_numbered(rows: list[str]) -> bool:
-    return sum(bool(NUMBER.match(row)) for row in rows) * 2 > len(rows)
+    """Return True if most rows begin with a rising number. The hour in a log does not rise so."""
+    numbers = [int(number[1]) for row in rows if (number := NUMBER.match(row.lstrip("\n")))]
+    return sum(low < high for low, high in pairwise([0, *numbers])) * 2 > len(rows)
 
 
 def lines_of(record: Record, text: str) -> Iterator[Line]:

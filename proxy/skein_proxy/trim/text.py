@@ -12,6 +12,8 @@ from skein_proxy.trim.policy import POLICY
 
 Span = tuple[int, int]
 
+GLANCE = 600  # characters at the start of a line or a text, which are enough to tell its kind
+
 _LINE = re.compile(r"\s*+.*\n?")  # with the blank lines before it
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!\b\d\.)(?<!e\.g\.)(?<!i\.e\.) +(?![a-z])"
@@ -26,6 +28,8 @@ _WHOLE_LINE = 160  # characters. A shorter line is never split.
 _SAMPLED = 100  # lines, of which
 _CODE_SHARE = 0.25  # this share must look like code
 _PLACES = 8  # that are looked at for each word, in a huge text
+_AROUND = 600  # characters on each side of such a place
+_REACH = 1000  # how far from a wanted cut a better place is looked for
 _JOINER = "\u200d"
 
 
@@ -87,7 +91,7 @@ def _regions(text: str, most: int, sought: Iterable[str]) -> list[Span]:
     found = (re.finditer(re.escape(word), text) for word in (*_ALARMS, *sought))
     places = [match.start() for each in found for match in islice(each, _PLACES)]
     regions = [(0, most // 2), (len(text) - most // 2, len(text))]
-    regions += [(max(at - POLICY.short, 0), min(at + POLICY.short, len(text))) for at in places]
+    regions += [(max(at - _AROUND, 0), min(at + _AROUND, len(text))) for at in places]
     starts, ends = (
         sorted(_line_end(text, at) for at in side) for side in zip(*regions, strict=True)
     )
@@ -98,9 +102,7 @@ def _line_end(text: str, at: int) -> int:
     """The nearest place to cut, at or soon after `at`."""
     if not 0 < at < len(text):
         return at
-    return text.find("\n", at, at + POLICY.long) + 1 or _word_end(
-        text, max(at - POLICY.long, 0), at
-    )
+    return text.find("\n", at, at + _REACH) + 1 or _word_end(text, max(at - _REACH, 0), at)
 
 
 def _word_end(text: str, start: int, at: int) -> int:
@@ -109,7 +111,7 @@ def _word_end(text: str, start: int, at: int) -> int:
     if space >= 0:
         return space + 1
     first = at - _run_length(text[start:at][::-1], 0)
-    last = at + _run_length(text, at, at + POLICY.short)
+    last = at + _run_length(text, at, at + _REACH)
     if first < at < last and _BASE64_MIX.match(text, first, last):
         return first if first > start else at + _run_length(text, at)
     while at > start + 1 and _continues(text, at):

@@ -60,7 +60,12 @@ def parallel_calls(draft: Draft) -> Proposals:
 def frame(draft: Draft) -> Proposals:
     """The frame whole. If it does not fit, its largest texts are cut down to one size."""
     facts, turns = draft.facts, draft.facts.frame()
+    old = _items(
+        (turn for turn in turns if turn.interrupts and turn not in facts.newest), Kind.MEDIA
+    )
     items = [item for turn in turns for item in turn.items if item.kind not in REASONING]
+    items = [item for item in items if item not in old]
+    images = [item for item in reversed(items) if item.kind is Kind.MEDIA]
     for proposal in (list(map(draft.item, items)), [_as_before(draft, item) for item in items]):
         if draft.fits(proposal):
             yield from (proposal, list(map(draft.item, _items(facts.newest, *REASONING))))
@@ -68,14 +73,15 @@ def frame(draft: Draft) -> Proposals:
     # What the user sent stays whole while it takes no more than half.
     requests = [turn for turn in turns if turn.voice is Voice.REQUEST]
     asked = list(map(draft.item, _items(requests, Kind.TEXT)))
-    for proposal in (asked, *([draft.item(item)] for item in _items(requests, Kind.MEDIA)[::-1])):
+    attached = (item for item in images if facts.turns[item.turn] in requests)
+    for proposal in (asked, *([draft.item(item)] for item in attached)):
         if draft.cost(proposal).within(draft.left * (1 / 2)):
             yield proposal
     texts = {item: draft.item(item) for item in items if item.kind is not Kind.MEDIA}
     yield list(texts.values())
     sizes = {item: keep.size for item, keep in texts.items() if item not in draft.kept}
     yield from ([draft.fitted(item, share)] for item, share in _shares(sizes, draft.left))
-    yield from ([draft.item(item)] for item in _items(turns, Kind.MEDIA)[::-1])
+    yield from ([draft.item(item)] for item in images)
 
 
 def words(draft: Draft) -> Proposals:
@@ -109,8 +115,12 @@ def relayed_words(draft: Draft) -> Proposals:
 
 
 def attached_images(draft: Draft) -> Proposals:
-    """The images in the user's turns that are in view, newest first."""
-    turns = filter(draft.kept.__contains__, draft.facts.requests[-POLICY.furthest_turns :])
+    """The images in the user's turns that are in view, newest first.
+
+    Those that follow a tool's result come last.
+    """
+    in_view = filter(draft.kept.__contains__, draft.facts.requests[-POLICY.furthest_turns :])
+    turns = sorted(in_view, key=lambda turn: not turn.interrupts)
     return ([draft.item(item)] for item in _items(turns, Kind.MEDIA)[::-1])
 
 

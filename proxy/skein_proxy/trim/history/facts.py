@@ -16,7 +16,7 @@ from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.names import files_in
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import UNLIMITED, Size
-from skein_proxy.trim.text import is_code
+from skein_proxy.trim.text import GLANCE, is_code
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _EVERY_ROW = range(UNLIMITED)
@@ -57,6 +57,7 @@ class Facts:
         self._long_texts: list[Item] = []  # the last few distinct ones, newest first
         self._opening = 0  # how many requests came before the first reply
         self._failures: list[Call] = []  # the commands since the last that did not fail
+        self._captions: set[tuple[str, ...]] = set()  # the first words beside each tool's image
         self._runs: dict[int, Call] = {}  # each distinct call's last full result
         self._reads: dict[tuple[str, str], Call] = {}  # by the tool and the file
 
@@ -149,15 +150,20 @@ class Facts:
     def _find_lead(self, turn: Turn) -> None:
         """Link a user turn to the turn that it answers.
 
-        Straight after work, an image is a tool's, and text that is not the user's is a note.
+        Straight after work, text that is not the user's is a note. So is an image whose words
+        begin as an earlier one's did, since those are a caption.
         """
         if self.unanswered:
             turn.lead, self.unanswered = self.unanswered, None
         elif self.turns and self.turns[-1].voice is Voice.WORK:
             turn.lead = self.turns[-1]
-            has_image = any(item.kind is Kind.MEDIA for item in turn.items)
+            is_captioned = False
+            if any(item.kind is Kind.MEDIA for item in turn.items):
+                caption = tuple(_NUMBER.sub("0", turn.text[:GLANCE]).split()[:2])
+                is_captioned = caption in self._captions
+                self._captions.add(caption)
             is_skill = any(item.author is Author.SKILL for item in turn.items)
-            if has_image or not (turn.own_words() or is_skill):
+            if is_captioned or not (turn.own_words() or is_skill):
                 turn.voice = Voice.NOTE
 
     def _add_request(self, turn: Turn) -> None:

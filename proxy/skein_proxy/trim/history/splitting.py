@@ -10,6 +10,7 @@ from skein_proxy.trim.conversation import Kind, Message, Role
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Costs, Size
+from skein_proxy.trim.text import GLANCE
 
 _PATIENCE = 2  # further assistant turns that a step takes in while a call waits for its result
 
@@ -146,7 +147,7 @@ def _is_output(reply: Message, answer: Message) -> bool:
     """Whether a user message is really a result. In doubt, it is the user's own words."""
     if answer.role is not Role.USER or not (reply.pieces and answer.pieces):
         return False
-    text = "\n".join(piece.text[: POLICY.short] for piece in answer.pieces)
+    text = "\n".join(piece.text[:GLANCE] for piece in answer.pieces)
     return is_result(reply.pieces[-1].text, text)
 
 

@@ -189,6 +189,11 @@ class Turn:
         )
 
     @property
+    def interrupts(self) -> bool:
+        """Whether it follows a tool's result, and so its images may be that tool's."""
+        return self.lead is not None and self.lead.voice is Voice.WORK
+
+    @property
     def results(self) -> list[Item]:
         return [item for call in self.calls for item in call.results]
 

@@ -17,7 +17,7 @@ from skein_proxy.trim.history.facts import Facts
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.text import CODE, Span, is_code, prose
+from skein_proxy.trim.text import CODE, GLANCE, Span, is_code, prose
 
 _HEADING = re.compile(r"\s*(?:#+ .*|\*\*.*\*\*|.*:)\s*")
 _LISTED = re.compile(r"\s*(?:[-*+]|\d+[.)]) |\s*```")
@@ -31,7 +31,9 @@ _DECLARES = re.compile(
     r"\+\s*(?:(?:export|pub|public|async) )*(?:def|fn|func|function|class|type|interface|struct) "
 )
 _MOST_SENTENCES = 2000  # of one text, half from each end
-_CLOSING = 160  # characters at a reply's end, and the most tokens in one of its sentences
+_ONE_WORD = 24  # characters
+_CLOSING = 160  # characters at a reply's end
+_CLOSING_TOKENS = 160  # in one sentence of that end
 _LAST_SENTENCES = 100  # among which that end is looked for
 
 
@@ -115,7 +117,7 @@ def _is_true(facts: Facts, entry: Entry) -> bool:
 def closing_of(reply: Turn) -> list[Entry]:
     """A reply's last sentences: the question that "yes" answers, or the "done" of a task."""
     entries = [
-        each for each in entries_of(reply)[-_LAST_SENTENCES:] if each.size.tokens <= _CLOSING
+        each for each in entries_of(reply)[-_LAST_SENTENCES:] if each.size.tokens <= _CLOSING_TOKENS
     ]
     said = [entry for entry in entries if "```" not in entry.text] or entries
     return [
@@ -181,14 +183,14 @@ def _sentences(
     heading, call = line, line.call if line else None
     for start, end in spans:
         part, span = text[start:end], (offset + start, offset + end)
-        is_listed, is_heading = _LISTED.match(part), _HEADING.fullmatch(part[: POLICY.long])
+        is_listed, is_heading = _LISTED.match(part), _HEADING.fullmatch(part[:GLANCE])
         is_past = heading and heading.span[1] < span[0] and text[start - 1] == "\n"
         heading = line if (is_past or is_heading) and not is_listed else heading
         factor = POLICY.specific if _SPECIFIC.search(part) else 1
         factor *= edge if start == 0 or end == len(text) else 1
-        if "```" in part or CODE.search(part) or (len(text) < POLICY.telling and " " not in text):
+        if "```" in part or CODE.search(part) or (len(text) < _ONE_WORD and " " not in text):
             factor = POLICY.code
-        if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, POLICY.short):
+        if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, GLANCE):
             factor = 0  # a lone line from a file tells nothing
         yield (
             entry := Entry(form, item, call, part, _size(item, part), worth * factor, span, heading)

@@ -15,9 +15,10 @@ from skein_proxy.trim import markers
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import SLICE, UNLIMITED, Size, bulk, json_bytes, slices
 from skein_proxy.trim.terms import terms_in
-from skein_proxy.trim.text import Span, is_code, joined, lines
+from skein_proxy.trim.text import GLANCE, Span, is_code, joined, lines
 
 _DEEPEST = 16  # levels of nesting that shortened arguments keep
+_SHORTEST_PART = 24  # characters, of a line that is split
 _DULL_RUN = 8  # lines of one shape
 _MOST_SOUGHT = 8  # words of the request that are looked for in a huge text
 _BODY_LINES = 32  # that are kept after a match in code
@@ -44,12 +45,12 @@ def shorten_text(
     # About how many characters will fit.
     length = int(min(len(text) * room.tokens / max(sum(counts), 1), room.guard_bytes))
     terms = terms_in(request)
-    longest = min(max(int(length * POLICY.finds), POLICY.telling), POLICY.short)
+    longest = min(max(int(length * POLICY.finds), _SHORTEST_PART), POLICY.short)
     sought = sorted(terms, key=lambda term: (-len(term), term))[:_MOST_SOUGHT]
     spans = list(lines(text, longest, max(POLICY.most_read, 2 * length), sought))
     parts = [text[start:end] for start, end in spans]
     sieve = _Sieve(text, counts, spans, room - gaps[0][1], gaps[1][1])
-    shapes = [_NUMBER.sub("", part[: POLICY.short]).strip() for part in parts]
+    shapes = [_NUMBER.sub("", part[:GLANCE]).strip() for part in parts]
     code, times = is_code(parts), Counter(shapes)
 
     # In code, a dull run has one shape. Elsewhere it may have any of the text's usual shapes.

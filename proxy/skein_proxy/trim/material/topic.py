@@ -19,6 +19,7 @@ from skein_proxy.trim.policy import POLICY
 
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
 _FOLDERS = re.compile(r"(?<!\S)\S*/")  # every path has the same ones
+_TALK = 4000  # characters at the end of a message
 _SMOOTHING = 8  # words that every section is taken to have beside its own
 
 
@@ -60,7 +61,7 @@ class Topic:
 
 def talk_of(turn: Turn, arguments: Iterable[str]) -> set[str]:
     """What a turn adds to the topic."""
-    said = "" if turn.voice is Voice.NOTE else turn.text[-4 * POLICY.long :]
+    said = "" if turn.voice is Voice.NOTE else turn.text[-_TALK:]
     short = (text for text in arguments if len(text) <= POLICY.short and "\n" not in text)
     given = _FOLDERS.sub("", " ".join(short))
     return {*words_in(given), *words_in(said), *files_in(f"{given} {said}")}

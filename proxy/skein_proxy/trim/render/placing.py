@@ -24,6 +24,7 @@ from skein_proxy.trim.report import Edit, Fate, Reason
 from skein_proxy.trim.size import Size
 
 _ONE_LINE = 160  # characters of a result that stays as it is
+_TINY = 24  # characters of the model's that cost less than a note on their absence
 _BLANKS = 8  # characters around a text that is otherwise whole
 
 
@@ -225,7 +226,7 @@ class _Renderer:
         selection, keep, call = self._selection, self._kept.get(item), turn.call_of(item)
         if call:
             return self._as_of_now(call, item, keep.edit) if keep else self._old_result(call, item)
-        is_tiny = turn.is_the_models(item) and len(item.text) < POLICY.telling  # beside its marker
+        is_tiny = turn.is_the_models(item) and len(item.text) < _TINY
         if keep or is_tiny or turn.is_always_whole(item):
             return keep.edit if keep else None
         if item.kind is Kind.MEDIA:

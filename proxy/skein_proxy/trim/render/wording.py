@@ -17,9 +17,8 @@ from skein_proxy.trim.material.blocks import Block, Origin
 from skein_proxy.trim.material.journal import Entry, Form, entries_of, source_of
 from skein_proxy.trim.material.recall import Passage
 from skein_proxy.trim.material.selection import Selection
-from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import bulk
-from skein_proxy.trim.text import Span, joined
+from skein_proxy.trim.text import GLANCE, Span, joined
 
 Line = tuple[str, int]  # a text, and about its tokens
 
@@ -110,7 +109,7 @@ class Wording:
         spans, marker, whole = joined(parts), first_gap or gap, whole or item.plain
         spans = [(0, 0), *spans, (len(whole), len(whole))] if first_gap else spans
         for (_, done), (start, end) in pairwise([(0, spans[0][0] if spans else 0), *spans]):
-            if gap and whole[done : min(start, done + POLICY.short)].strip():
+            if gap and whole[done : min(start, done + GLANCE)].strip():
                 yield self.marker(marker)
                 marker = gap
             if text := whole[start:end].strip("\n").rstrip():
