@@ -44,7 +44,7 @@ def make_services(settings: Settings, activity: Activity) -> Services:
         restates_usage=settings.usage == "untrimmed",
         inspects=settings.inspect,
         may_shrink=settings.shrink_backend_ctx,
-        slims_tools=settings.slim_tools,
+        slim_tools=settings.slim_tools,
         mends_roles=settings.mend_roles,
         keep_alive_seconds=settings.keep_alive_seconds,
     )

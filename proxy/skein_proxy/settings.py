@@ -9,7 +9,7 @@ from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from yarl import URL
 
@@ -86,6 +86,13 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def _slimming(value: object) -> object:
+    try:
+        return "always" if _folded(value) == "always" else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError('must be true, false or "always"') from None
+
+
 _Folded = BeforeValidator(_folded)
 _Number = BeforeValidator(_not_boolean)
 
@@ -111,7 +118,7 @@ class Settings(BaseSettings):
     max_reserve: Annotated[int, _Number] = Field(8192, ge=1)
     pool: Annotated[Literal["auto", "shared", "separate"], _Folded] = "auto"
     usage: Annotated[Literal["untrimmed", "backend"], _Folded] = "untrimmed"
-    slim_tools: bool = True
+    slim_tools: Annotated[bool | Literal["always"], BeforeValidator(_slimming)] = True
     mend_roles: bool = True
     shrink_backend_ctx: bool = False
     inspect: bool = False

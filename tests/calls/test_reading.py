@@ -69,11 +69,28 @@ def test_evidence_of_a_failure_beats_a_success_and_gives_its_cause(result, cause
         ("cat auth.py", "# Raised when the user denied consent.\nclass Denied: ..."),
         ("grep -rn 'not found' src", "src/a.py:3: raise Missing('not found')"),
         ("grep -n absent a.py", "Exit code 1"),
+        ("git diff && npm run lint", "@@ -1 +1 @@\n-3 failed, 2 passed in 0.1s\n+5 passed"),
+        ("tail -1 auth.log", "OAuth: user denied consent"),
     ],
     ids=short,
 )
 def test_words_in_data_prove_nothing(command, result):
     assert not bash(command, result).has_failed
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "result"),
+    [
+        ("Read", {"file_path": "NOTES.md"}, "1\tEvery deploy needs approval. Ask Bob."),
+        ("read", {"path": "run.json"}, '{"exit_code": 1, "stdout": "x"}'),
+        ("mcp__ci__get_job", {"job": 7}, '{"id": 7, "error": "OOM killed"}'),
+        ("Agent", {"prompt": "Look."}, "The user rejected the cookie banner in test 3."),
+        ("ask_agent", {"text": "Why?"}, "Because it failed."),
+    ],
+)
+def test_what_a_tool_fetched_is_no_failure_and_not_the_users_word(name, arguments, result):
+    record = record_of(name, arguments, result)
+    assert (record.has_failed, record.user_words) == (False, "")
 
 
 def test_a_result_with_no_evidence_is_quoted_and_not_judged():
@@ -102,6 +119,7 @@ def test_a_record_that_an_mcp_tool_returns_is_data(as_text):
         ("File is locked", Status.UNKNOWN),
         ("Queued for the next review.", Status.UNKNOWN),
         ("Edited a.py: 0 replacements", Status.UNKNOWN),
+        ("Patch not applied", Status.UNKNOWN),
         ("Nothing was replaced in a.py", Status.UNKNOWN),
     ],
 )

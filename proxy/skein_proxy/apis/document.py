@@ -21,7 +21,9 @@ from skein_proxy.calls.authors import author_of
 from skein_proxy.calls.record import Author
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Place, Role
 from skein_proxy.trim.markers import STUB_CALLED
-from skein_proxy.trim.opening.tools import STUBS, Stage
+from skein_proxy.trim.opening.lists import shortened_lists
+from skein_proxy.trim.opening.tool_use import Use
+from skein_proxy.trim.opening.tools import LISTS, STUBS, Stage
 from skein_proxy.trim.render.shown import Trim
 from skein_proxy.trim.report import Edit, Reason
 from skein_proxy.trim.size import Size, json_bytes
@@ -96,12 +98,12 @@ class Document:
         pairs = zip(self.tools.tools, self.reading.tools.tools, strict=True)
         return sum(new is not old and new != old for new, old in pairs)
 
-    def tools_in_use(self) -> frozenset[str]:
-        use = self.reading.tools.use
+    def tools_in_use(self) -> Use:
+        names = self.reading.tools.use.in_use(self.conversation)
         match self._field("tool_choice"):
             case {"name": str(name)} | {"function": {"name": str(name)}}:
-                return use.in_use(self.conversation) | {name}
-        return use.in_use(self.conversation)
+                return Use(names, name)
+        return Use(names)
 
     @cached_property
     def messages(self) -> list[Json]:
@@ -143,13 +145,16 @@ class Document:
     def edited(self, trim: Trim) -> list[Json]:
         return [self.as_sent(trim, index) for index in trim.kept]
 
-    def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "Document":
-        """Return a copy of the document whose tools have been through one more slimming stage."""
-        twin = copy.copy(self)
-        twin.tools = self.tools.slimmed(stage, in_use)
+    def slimmed(self, stage: Stage, use: Use) -> "Document":
+        """Return a copy of the document whose opening has been through one more stage."""
+        twin, whole = copy.copy(self), self.reading.tools
+        twin.tools = self.tools.slimmed(stage, whole, use)
         twin._fields = {**self._fields, "tools": Raw(twin.tools.text)}
+        lists = shortened_lists(self.conversation) if stage is LISTS else self.conversation.lists
+        definitions = twin.tools.definitions(whole, use.names)
+        twin.conversation = replace(self.conversation, lists=lists, definitions=definitions)
         if stage is STUBS:
-            twin._answers_to_stubs = self.reading.tools.use.answers_to_stubs(self.conversation)
+            twin._answers_to_stubs = whole.use.answers_to_stubs(self.conversation)
         return twin
 
     def body(self, messages: Sequence[Json]) -> bytes:

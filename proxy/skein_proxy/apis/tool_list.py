@@ -1,7 +1,7 @@
 """A request's tools, and the slimmer lists that can be sent in their place."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
 
 import msgspec
@@ -9,8 +9,8 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
 from skein_proxy.apis.base import ConversationApi, Json, objects
-from skein_proxy.trim.opening.tool_use import ToolUse, groups_of
-from skein_proxy.trim.opening.tools import Stage, Tool
+from skein_proxy.trim.opening.tool_use import ToolUse, Use, groups_of
+from skein_proxy.trim.opening.tools import STUBS, Stage, Tool, after, left_out
 from skein_proxy.trim.report import ToolGroup
 from skein_proxy.trim.size import json_bytes
 
@@ -37,7 +37,7 @@ class ToolList:
             self.options[OTHER_TOOLS] = Raw(msgspec.json.encode(others))
         if as_chat:
             self.options["tools"] = Raw(msgspec.json.encode(as_chat))
-        self._last_slimmed: tuple[tuple[Stage, frozenset[str]], ToolList] | None = None
+        self._last_slimmed: tuple[object, ToolList] | None = None
 
     @cached_property
     def use(self) -> ToolUse:
@@ -47,17 +47,24 @@ class ToolList:
     def names(self) -> frozenset[str]:
         return frozenset(tool.name for tool in self.tools)
 
-    def slimmed(self, stage: Stage, in_use: frozenset[str]) -> "ToolList":
-        """Return the list after one more slimming stage."""
-        last = self._last_slimmed
-        if not last or last[0] != (stage, in_use):
+    def slimmed(self, stage: Stage, whole: "ToolList", use: Use) -> "ToolList":
+        """Return the list after one more stage. `whole` is the list as the client sent it."""
+        terms, last = (stage, use.forced, use.names if stage is STUBS else None), self._last_slimmed
+        if not last or last[0] != terms:
             tools = [
-                stage.slim(tool) if stage.applies_to(tool, tool.name in in_use) else tool
-                for tool in self.tools
+                tool
+                if tool.name == use.forced
+                else after(stage, tool, sent, tool.name in use.names)
+                for tool, sent in zip(self.tools, whole.tools, strict=True)
             ]
-            slimmer = ToolList(self._api, self._written(tools), tools)
-            last = self._last_slimmed = (stage, in_use), slimmer
+            last = self._last_slimmed = terms, ToolList(self._api, self._written(tools), tools)
         return last[1]
+
+    def definitions(self, whole: "ToolList", names: Set[str]) -> dict[str, str]:
+        """Return what this list leaves out of each of the named tools, if anything."""
+        pairs = zip(whole.tools, self.tools, strict=True)
+        texts = {sent.name: left_out(sent, tool) for sent, tool in pairs if sent.name in names}
+        return {name: text for name, text in texts.items() if text}
 
     def largest_groups(self, tokens: int) -> list[ToolGroup]:
         """Return the groups of tools, largest first, sharing `tokens` among them by bytes."""

@@ -59,6 +59,9 @@ def wordings(*patterns: str) -> re.Pattern[str]:
 class Agent:
     """One agent. Each wording is matched at the start of a text, unless it says otherwise.
 
+    `never_run`, `refused` and `answered` are matched against the result as it came. `edit_made`
+    and `file_error` are matched against the body that `open_result` gives.
+
     A wording belongs here only if it was recorded from the agent, or found in its package.
     """
 
@@ -79,3 +82,4 @@ class Agent:
     folder: re.Pattern[str] = _NEVER
     ended_job: re.Pattern[str] = _NEVER
     changed_file: re.Pattern[str] = _NEVER
+    listing: re.Pattern[str] = _NEVER  # its list of skills, or of sub-agents

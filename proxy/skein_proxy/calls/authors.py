@@ -19,6 +19,11 @@ def author_of(text: str, is_system: bool = False) -> Author:
     return Author.AGENT if is_system and author is Author.USER else author
 
 
+def lists_in(text: str) -> list[str]:
+    """Return the lists of skills and sub-agents in an agent's note."""
+    return [listed for agent in AGENTS for listed in agent.listing.findall(text)]
+
+
 def read_note(text: str, author: Author) -> Note:
     """Return what a text that is not the user's says has happened."""
     ended = [job for agent in AGENTS for job in agent.ended_job.findall(text)]

@@ -38,8 +38,11 @@ def open_envelope(value: Any) -> Result | None:
 
 
 def open_record(value: Any) -> Result:
-    """Write any JSON as a line for each value. Only its top level says how the call ended."""
-    status = status_of(value) if isinstance(value, dict) else Status.UNKNOWN
+    """Write any JSON as a line for each value.
+
+    Only its top level says how the call ended, and not if that has an id, as a stored record does.
+    """
+    status = status_of(value) if isinstance(value, dict) and "id" not in value else Status.UNKNOWN
     return Result("\n".join(_lines("", value)), status)
 
 

@@ -17,7 +17,8 @@ _KINDS = {
     Kind.SEARCH: {"grep", "glob", "search", "find", "ls", "list", "fetch"},
 }
 _MAKES_A_FILE = {"create", "save", "update"}  # beside "file"
-_ANSWERS = {"ask", "question", "completion"}  # such a tool's result is what the user said
+# The words in the name of a tool whose result is what the user said.
+_ANSWERS = {"ask", "question", "user", "followup", "attempt", "completion", "request", "input"}
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
 _KEYS = {
     "path": re.compile(r"(?:\w*path|file|filename|target_file)s?", re.IGNORECASE),
@@ -80,7 +81,8 @@ def words_of(name: str) -> Set[str]:
 
 
 def is_a_question(name: str) -> bool:
-    return bool(_ANSWERS & words_of(name)) and not name.startswith("mcp")
+    words = words_of(name)
+    return words <= _ANSWERS and bool(words & {"ask", "question", "attempt", "user"})
 
 
 def untagged(text: str) -> str:
@@ -100,8 +102,12 @@ def _open_result(tool: Tool, text: str) -> Result:
     if tool.kind is Kind.COMMAND:
         return opened if opened and opened.exit_code is not None else _of_command(text)
     if tool.kind is Kind.READ:
-        content = value.get("content") if isinstance(value, dict) else None
-        return opened or Result(content if isinstance(content, str) and "\n" in content else text)
+        fields = value if isinstance(value, dict) else {}
+        if fields.keys() == {"error"}:
+            return envelopes.open_record(value)
+        if isinstance(content := fields.get("content"), str) and (opened or "\n" in content):
+            return opened or Result(content)
+        return Result(text)
     return opened or (Result(text) if value is None else envelopes.open_record(value))
 
 
@@ -122,7 +128,7 @@ GENERAL = Agent(
     open_result=_open_result,
     edit_made=re.compile(
         r"\W*(?:ok|done|edited|written|wrote|created|updated|applied|saved|success(?:ful)?(?:ly)?"
-        r"|(?:the )?(?:file|edit|patch) (?:\S+ )?(?:has been |was )?"
+        r"|(?:the )?(?:file|edit|patch) (?:(?!not |never )\S+ )?(?:has been |was )?"
         r"(?:edited|written|created|updated|applied|saved))\b(?!.*\b(?:0|no) \w+s\b)",
         re.IGNORECASE,
     ),

@@ -1,7 +1,9 @@
 """From a call and its result to one record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
+
+from msgspec.structs import astuple
 
 from skein_proxy.calls import general, verdicts
 from skein_proxy.calls.agent import Agent, Result, Tool
@@ -71,6 +73,14 @@ def read_call(name: str, arguments: Arguments, text: str, is_error: bool = False
     )
 
 
+def is_core_tool(name: str, parameters: Iterable[str]) -> bool:
+    """Return True if a tool with these parameters reads, searches, edits or runs commands."""
+    arguments = [(key, "") for key in parameters]
+    agents, tool = _described(name, arguments)
+    is_certain = len(agents) > 1 or tool.main or {"pattern", "query"} & dict(arguments).keys()
+    return bool(is_certain) and tool.kind in (Kind.READ, Kind.SEARCH, Kind.EDIT, Kind.COMMAND)
+
+
 def _unwrapped(name: str, arguments: Arguments) -> tuple[str, Arguments]:
     inner = (
         texts_under("name", arguments)[:1] if any(name == each.wrapper for each in AGENTS) else []
@@ -86,6 +96,8 @@ def _described(name: str, arguments: Arguments) -> tuple[Sequence[Agent], Tool]:
     """Return the agents that this call may be from, and its tool. The last is always `GENERAL`."""
     keys = {"", *(key for key, _ in arguments)}
     known = [each for each in AGENTS if name in each.tools and each.tools[name].main in keys]
+    # The best is the one that knows most of the call's arguments.
+    known.sort(key=lambda each: -len(keys.intersection(astuple(each.tools[name])) - {""}))
     tool = known[0].tools[name] if known else general.tool_for(name, arguments)
     return [*known, GENERAL], tool
 
@@ -100,18 +112,20 @@ def _without_appended(text: str) -> tuple[str, str]:
 
 def _user_words(agents: Sequence[Agent], name: str, asked: Asked, text: str) -> str:
     is_answer = general.is_a_question(name) or any(each.answered.match(text) for each in agents)
-    return text.strip() if is_answer or _is_refusal(asked, text) else ""
+    return text.strip() if is_answer or _is_refusal(agents, asked, text) else ""
 
 
-def _is_refusal(asked: Asked, text: str) -> bool:
-    """An agent's own wording counts for any tool. A general one may be in data that was read."""
-    is_data = asked.kind in (Kind.READ, Kind.SEARCH) and "\n" in text.strip()
-    return any(each.refused.match(text) for each in (AGENTS if is_data else (*AGENTS, GENERAL)))
+def _is_refusal(agents: Sequence[Agent], asked: Asked, text: str) -> bool:
+    """The general wording is not looked for in a file, in matches or in a sub-agent's report."""
+    is_printed = asked.kind in (Kind.READ, Kind.SEARCH) and (asked.shell or "\n" in text.strip())
+    general_too = [] if is_printed or asked.kind is Kind.SUB_AGENT else [GENERAL]
+    return any(each.refused.match(text) for each in (*AGENTS, *general_too))
 
 
 def _opened(agents: Sequence[Agent], tool: Tool, asked: Asked, text: str) -> Result:
     """Open the result as the first agent whose form it has. Several share some tools' names."""
-    if _is_refusal(asked, text) or any(each.never_run.match(text) for each in AGENTS):
+    is_blocked = any(each.never_run.match(text) for each in agents[:-1] or AGENTS)
+    if is_blocked or _is_refusal(agents, asked, text):
         stated = GENERAL.open_result(Tool(Kind.OTHER), text)
         return Result(
             general.untagged(stated.body if stated else text), Status.FAILED, was_run=False
@@ -135,8 +149,9 @@ def _outcome(
     is_data = shell.prints_data if shell else asked.kind is not Kind.COMMAND
     if shell and asked.kind is not Kind.COMMAND and result.is_bare and said:
         code = None
-    failures = [] if is_data else [line for line in said if verdicts.FAILURE.match(line[:LINE])]
-    passes = [] if is_data else [line for line in said if verdicts.PASS.match(line[:LINE])]
+    own = [] if is_data else _outside_diffs(said)
+    failures = [line for line in own if verdicts.FAILURE.match(line[:LINE])]
+    passes = [line for line in own if verdicts.PASS.match(line[:LINE])]
     if shell and shell.may_not_match and code == 1 and not failures:
         is_certain = asked.kind is Kind.SEARCH and not said
         status = Status.OK if is_certain else Status.UNKNOWN
@@ -158,6 +173,14 @@ def _outcome(
     )
     text = ", ".join(filter(None, [cause, headline.text])) or ("" if said else NO_OUTPUT)
     return status, Headline(text, headline.details, headline.is_whole), bool(failures or passes)
+
+
+def _outside_diffs(said: Sequence[str]) -> list[str]:
+    own, is_in_hunk = [], False
+    for line in said:
+        is_in_hunk = line.startswith("@@ -") or (is_in_hunk and line[0] in "+- \\")
+        own += [] if is_in_hunk else [line]
+    return own
 
 
 def _files(asked: Asked, result: Result, status: Status, is_silent: bool) -> Files:

@@ -24,7 +24,7 @@ _NESTED = re.compile(r"\$\(([^()]*)")
 _QUOTED = re.compile(r"""(?<=['"])[^\s'"]{1,256}(?=['"])""")
 _NO_FILE = re.compile(r"^[-\d]*$|^-|[*?$\n;{}]|^/dev/")
 
-_READERS = {"cat", "head", "tail", "nl", "sed", "awk", "Get-Content"}
+_READERS = {"cat", "zcat", "head", "tail", "nl", "sed", "awk", "Get-Content"}
 _MATCHERS = {"grep", "egrep", "rg", "git grep", "pgrep", "diff", "cmp"}  # exit code 1 is no failure
 _TAKES_A_SCRIPT = {"sed", "awk", "perl", "grep", "egrep", "rg", "git grep"}  # before its files
 _VIEWERS = {
@@ -38,10 +38,11 @@ _VIEWERS = {
     ),
 }
 _ACTS = re.compile(r"-\w{0,3}i\b.*|--in-place.*|-delete|-exec|-ok")  # these make a viewer write
-_EDITORS = {"sed", "perl", "find"}
+_EDITORS = {"sed", "awk", "perl", "find"}
 _COPIERS = {"cp", "mv", "git mv", "install", "ln"}  # they write their last argument
 _WRITERS = {"tee", "touch", "truncate", "git restore", "Set-Content", "Add-Content", "Out-File"}
 _REMOVERS = {"rm", "git rm", "mv", "git mv"}
+_PLAIN_OPTION = re.compile(r"-[rRfvq]+|--(?:force|recursive)?")  # of those
 _PRINT_DATA = {"git", "gh", "curl", "wget", "docker logs", "kubectl logs"}
 _LEAVE_FILES = re.compile(r"git (?:add|commit)|mkdir|(?:\S+ ){0,3}?(?:py|unit|vi)?test\b")
 _MILESTONES = {"git commit": Milestone.COMMIT, "git push": Milestone.PUSH}
@@ -82,7 +83,8 @@ class _Program(Struct):
 
     @property
     def acts(self) -> bool:
-        return self.name in _EDITORS and any(map(_ACTS.fullmatch, self.words))
+        is_sorting = self.name == "sort" and "-o" in self.words
+        return is_sorting or (self.name in _EDITORS and any(map(_ACTS.fullmatch, self.words)))
 
 
 def read_command(parts: Sequence[str], folder: str = "") -> Shell:
@@ -99,7 +101,9 @@ def read_command(parts: Sequence[str], folder: str = "") -> Shell:
         program.outputs or program.acts for program in programs
     )
     hides_exit_code = any(program.end.strip() != "&&" for program in programs[:-1])
-    files = _files(programs, folder, is_plain=not hides_exit_code and _REMOVERS.issuperset(names))
+    options = (word for each in programs for word in each.words if word.startswith("-"))
+    is_plain = _REMOVERS.issuperset(names) and all(map(_PLAIN_OPTION.fullmatch, options))
+    files = _files(programs, folder, is_plain and not (hides_exit_code or ">" in command))
     is_read = files.read and _READERS.issuperset(set(names) - {"echo", "printf"})
     return Shell(
         command,

@@ -49,6 +49,8 @@ async def run(settings: Settings, order: Order) -> int:
 
     # Once the agent has gone, no reply is worth waiting for.
     own = {"host": _HOST, "shutdown_seconds": 0}
+    if "slim_tools" not in settings.model_fields_set:
+        own["slim_tools"] = "always"  # so that the server reads one short opening, and only once
     settings = settings.model_copy(update=own)
     ports = (
         [settings.port] if order.has_port else [p for p in _PORTS if p != settings.port or not p]

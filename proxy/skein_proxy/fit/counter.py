@@ -88,6 +88,17 @@ class Counter:
             self._known.templates[key] = template
         return template
 
+    async def count_texts(self, texts: Sequence[str]) -> TextCounts:
+        """Count a few texts that are not in the request."""
+        known = {text: self._known.texts.get(self._key(self._patient, text)) for text in texts}
+        counts = {text: counts for text, counts in known.items() if counts is not None}
+        try:
+            new = [text for text in texts if text not in counts]
+            return counts | await self._count_texts(self._patient, new, lambda text: False)
+        except CallFailed:
+            self.give_up()
+            return await self.count_texts(texts)
+
     async def count_prompt(
         self, document: Document, messages: Sequence[Json], hurried: bool
     ) -> tuple[int, bool]:

@@ -19,6 +19,8 @@ from skein_proxy.fit.counter import Counter
 from skein_proxy.fit.judge import Count
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.thread import Thread
+from skein_proxy.trim.markers import of_opening
+from skein_proxy.trim.opening.tool_use import Use
 from skein_proxy.trim.opening.tools import STAGES
 from skein_proxy.trim.plan import Checkpoint, Squeeze, plan
 from skein_proxy.trim.report import CannotFit, Obstacle, Reason
@@ -42,10 +44,12 @@ async def cut(
     before: int | None = None,
     most: Size | None = None,
     squeezes: Sequence[Squeeze] = (),
+    is_over: bool = True,
 ) -> Attempt | CannotFit:
     """Return a trim that is within `limit`, or the reason why there is none.
 
     `before` is the backend's count of the original. `most` is a budget tighter than `limit`.
+    Of a prompt that is not over, only the opening is shortened.
     """
     document, costs = await request.document(), await costs_of(counter, thread)
     factor, whole_tools = thread.factors[counter.is_exact], costs.template.base
@@ -58,10 +62,9 @@ async def cut(
 
     budget = in_our_tokens(limit)
     squeezes = [Squeeze(each.messages, in_our_tokens(each.limit)) for each in squeezes]
-    if request.slims_tools:
+    if request.slim_tools:
         document, costs = await _slimmed(request, counter, costs, budget)
-    if most:
-        budget = budget.at_most(most)
+    budget = budget.at_most(most or budget) if is_over else Size(UNLIMITED, UNLIMITED)
     for _ in range(_MOST_PLANS):
         attempt = await _planned(
             request, budget, partial(_write, document, costs, budget, squeezes)
@@ -114,16 +117,18 @@ async def _planned(
 async def _slimmed(
     request: Request, counter: Counter, costs: Costs, budget: Size
 ) -> tuple[Document, Costs]:
-    """Return the document and its costs, with tools slimmed to leave the conversation its share."""
+    """Return the document and its costs, with the opening shortened to leave the work its share."""
     document = await request.document()
-    # A timestamp in the system prompt must not change the tools, which would void the prompt cache.
-    system, in_use = document.conversation.unstamped(), None
+    use: Use | None = None
     for stage in STAGES if document.tools.tools else ():
-        if costs.of_fixed(system).tokens <= budget.tokens * stage.over:
+        if costs.of_opening(document.conversation) <= budget.tokens * stage.over:
             break
-        in_use = await request.compute(document.tools_in_use) if in_use is None else in_use
-        document = await request.compute(partial(document.slimmed, stage, in_use))
-        costs = replace(costs, template=await counter.template(document, like=costs.template))
+        use = use or await request.compute(document.tools_in_use)
+        document = await request.compute(partial(document.slimmed, stage, use))
+        template = await counter.template(document, like=costs.template)
+        new = [text for text in of_opening(document.conversation) if text not in costs.counts]
+        counts = {**costs.counts, **await counter.count_texts(new)} if new else costs.counts
+        costs = replace(costs, template=template, counts=counts)
     return document, costs
 
 
@@ -148,7 +153,7 @@ def _write(
         trim,
         images=document.images(trim),
         costs=costs,
-        fixed_tokens=costs.of_fixed(document.conversation).tokens,
+        fixed_tokens=costs.of_fixed(document.conversation.with_short_lists()).tokens,
         declared_tools=document.reading.tools.names,
         cut=hash((trim.seam, document.tools.digest)) if is_cut else None,
     )

@@ -16,6 +16,7 @@ from skein_proxy.fit.judge import Bounds, Count, Verdict, judge
 from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.fit.room import Room
 from skein_proxy.fit.thread import Thread, Threads
+from skein_proxy.trim.opening.tools import STAGES
 from skein_proxy.trim.report import CannotFit, Obstacle, Report
 from skein_proxy.trim.size import UNLIMITED, Size
 
@@ -191,6 +192,8 @@ class Fitter:
         request, visit, cap = self.request, self._visit, self.original.prompt.output_cap
         if request.mends or visit.model.has_overthought or visit.counted_cap(cap):
             return False
+        if self._may_slim_at_once():
+            return False
         return request.bounds.most <= self.room.most and not self._over_guard(self.original)
 
     async def _trim_if_over(self) -> Attempt | CannotFit:
@@ -202,14 +205,14 @@ class Fitter:
         if self.request.has_recent_cut_call:
             await room.owe(self.thread, True)
         if not await self._is_over():
-            return self.original
+            return await self._with_short_opening()
         known = visit.limits.values
         # Counting comes first, since it wakes the model for the look-up.
         is_confirmed = await visit.confirm((await self._counter_for_cut()).has_counted)
         if not visit.overflow.in_doubt(True, is_confirmed):
             return self.original
         if visit.limits.values != known and not await self._is_over():
-            return self.original
+            return await self._with_short_opening()
         outcome = await self._cut()
         # Writing escaped text as UTF-8 may pass the guard with nothing removed.
         return (
@@ -217,6 +220,28 @@ class Fitter:
             if isinstance(outcome, Attempt) and not (outcome.report or over_guard)
             else outcome
         )
+
+    def _may_slim_at_once(self) -> bool:
+        """Return True if the opening of a prompt that fits may have to be shortened."""
+        request = self.request
+        if request.slim_tools != "always" or not self.original.prompt.tools:
+            return False
+        is_large = request.bounds.most > self.room.limit.tokens * STAGES[0].over
+        return is_large and self.thread.left_whole != self._opening_key
+
+    async def _with_short_opening(self) -> Attempt:
+        """Return a prompt that fits, with its opening shortened if the settings ask for that."""
+        if not self._may_slim_at_once():
+            return self.original
+        outcome = await self._cut(is_over=False)
+        if isinstance(outcome, Attempt) and outcome.report:
+            return outcome
+        self.thread.left_whole = self._opening_key
+        return self.original
+
+    @property
+    def _opening_key(self) -> tuple[int, int]:
+        return self.request.outline.hashes[0], self.room.limit.tokens
 
     async def _is_over(self) -> bool:
         """Return True if the prompt needs a trim. It is counted only if its bounds cannot tell."""
@@ -231,12 +256,12 @@ class Fitter:
         is_over = await self.count_original() > allowed
         return self._visit.overflow.in_doubt(is_over, is_over and not self.is_estimate)
 
-    async def _cut(self, most: Size | None = None) -> Attempt | CannotFit:
+    async def _cut(self, most: Size | None = None, is_over: bool = True) -> Attempt | CannotFit:
         counter, request, thread = await self._counter_for_cut(), self.request, self.thread
         limit, squeezes = self.room.limit, await self.room.squeezes_for_cut(thread)
         self._threads.keep(thread, request.progress, len(self.original.body))
         before = None if self.is_estimate else self._tokens
-        return await cut(request, counter, thread, limit, before, most, squeezes)
+        return await cut(request, counter, thread, limit, before, most, squeezes, is_over)
 
     async def _finished(self, attempt: Attempt) -> Attempt:
         """Return the attempt with any limits on its reply added, and every change reported."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Set
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -20,6 +20,8 @@ from skein_proxy.trim.report import Report
 from skein_proxy.trim.size import Costs
 
 T = TypeVar("T")
+# Whether the opening is shortened: never, from a conversation's first trim, or from its start.
+Slimming = bool | Literal["always"]
 
 # Work on a body with more bytes or JSON objects than this would stall other clients' streams.
 _OFF_LOOP_BYTES = 512 * 1024
@@ -51,10 +53,10 @@ class Request:
     """
 
     def __init__(
-        self, patient: Patient, visit: Visit, guarded: bool = True, slims_tools: bool = True
+        self, patient: Patient, visit: Visit, guarded: bool = True, slim_tools: Slimming = True
     ) -> None:
         self.api = api = patient.api
-        self.slims_tools = slims_tools
+        self.slim_tools = slim_tools
         refused = Refused(visit.refused_media(api.name), visit.model.shapes.refused)
         self.mends = mend(patient, refused)
         self.has_recent_cut_call = patient.has_recent_cut_call

@@ -58,6 +58,7 @@ class Thread:
     image_tokens: int = 0
     extra_rooms: tuple[ExtraRoom, ...] = ()
     outgrew_pool: bool = False  # its last reply failed after it had begun
+    left_whole: tuple[int, int] | None = None  # its tools' hash and a limit that they suit
     weight: int = 0  # its share of the cache
     key: int = 0
 

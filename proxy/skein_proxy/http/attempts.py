@@ -57,7 +57,7 @@ class Attempts:
                 await visit.wait_for_window()
             if services.mends_roles and visit.model.shapes.is_due and shapes_of(patient):
                 await visit.probe_template()
-            request = Request(patient, visit, not asked.route.model, services.slims_tools)
+            request = Request(patient, visit, not asked.route.model, services.slim_tools)
         except CallFailed as cause:
             raise errors.window_unknown(cause, visit) from None
         except TooManyValues:

@@ -12,6 +12,7 @@ from skein_proxy.apis.opening import Openings
 from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient, Unreachable
 from skein_proxy.fit.counter import Counts
+from skein_proxy.fit.request import Slimming
 from skein_proxy.fit.thread import Threads
 from skein_proxy.http import errors
 from skein_proxy.http.cors import Grants
@@ -25,7 +26,7 @@ class Services:
     catalogs: Catalogs
     restates_usage: bool  # a trimmed reply's usage is that of the untrimmed prompt
     may_shrink: bool  # a model that does not load is configured smaller
-    slims_tools: bool  # descriptions may be shortened
+    slim_tools: Slimming
     mends_roles: bool  # messages may be moved or joined, for the chat template
     inspects: bool  # the page may show the text of prompts
     keep_alive_seconds: float  # of silence, after which a stream gets empty events

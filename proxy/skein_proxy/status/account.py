@@ -67,7 +67,7 @@ def account(conversation: Conversation, costs: Costs, trim: Trim) -> Account:
         reason = reason or dropped[index]
         role = message.role.name.lower()
         lines.append(Line(index, role, before, after, reason.fate, reason.sentence))
-    return Account(_totals(conversation, costs, trim), lines)
+    return Account(_totals(costs, trim), lines)
 
 
 def _why_dropped(trim: Trim) -> dict[int, Reason]:
@@ -82,9 +82,9 @@ def _why_dropped(trim: Trim) -> dict[int, Reason]:
     return reasons
 
 
-def _totals(conversation: Conversation, costs: Costs, trim: Trim) -> Totals:
-    tools = costs.template.base
-    totals = Totals(system=costs.of_fixed(conversation).tokens - tools, tools=tools)
+def _totals(costs: Costs, trim: Trim) -> Totals:
+    tools, turns = costs.template.base, sum(each.size.tokens for each in trim.shown)
+    totals = Totals(system=trim.size.tokens - turns - tools, tools=tools)
     for shown in trim.shown:
         if shown.turn.voice is Voice.NOTE:
             totals.system += shown.size.tokens

@@ -1,11 +1,12 @@
 """The one conversation model that every API is read into."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.json import encode
 from msgspec.structs import replace
 
 Path = tuple[str | int, ...]
@@ -61,11 +62,31 @@ class Message(Struct, frozen=True, gc=False):
 class Conversation(Struct, frozen=True):
     messages: Sequence[Message]
     system: str = ""  # a system prompt given outside the messages
+    # Where the opening is shortened: the new texts of the agent's notes, and by each called
+    # tool's name, what was left out of its definition.
+    lists: Mapping[Place, str] = {}
+    definitions: Mapping[str, str] = {}
+
+    def opening(self) -> list[Message]:
+        """The messages before the first reply."""
+        return list(takewhile(lambda message: message.role is not Role.ASSISTANT, self.messages))
 
     def fixed(self) -> list[Message]:
         """The system messages before the first reply."""
-        opening = takewhile(lambda message: message.role is not Role.ASSISTANT, self.messages)
-        return [message for message in opening if message.role is Role.SYSTEM]
+        return [message for message in self.opening() if message.role is Role.SYSTEM]
+
+    def with_short_lists(self) -> "Conversation":
+        """Return the conversation with the texts of `lists` in their places."""
+        messages = list(self.messages) if self.lists else []
+        for (index, number), text in self.lists.items():
+            message, pieces = messages[index], list(messages[index].pieces)
+            old = pieces[number]
+            saved = len(encode(old.text)) - len(encode(text)) if old.guard_bytes else 0
+            pieces[number] = replace(old, text=text, guard_bytes=old.guard_bytes - saved)
+            messages[index] = replace(
+                message, pieces=pieces, guard_bytes=message.guard_bytes - saved
+            )
+        return replace(self, messages=messages, lists={}) if self.lists else self
 
     def unstamped(self) -> "Conversation":
         """The fixed prompt with each stamp at its most tokens, so that its size does not vary."""

@@ -59,6 +59,7 @@ GO_ON = "Go on."  # the reply before a user's image that follows a tool result
 
 # Tools.
 STUB = "Call with no arguments to get its parameters."
+DEFINITION = "[The description of {} was shortened in your list of tools. This is all of it:]"
 STUB_CALLED = "[This tool's parameters are now in its definition. Call it again with them.]"
 
 ALL = [text for name, text in list(globals().items()) if name.isupper() and text.strip()]
@@ -72,6 +73,12 @@ TEXT_PART_BYTES = len(
 def texts_to_count(conversation: Conversation) -> list[str]:
     """Every distinct text whose tokens the trimmer may ask for."""
     pieces = (piece.text for message in conversation.messages for piece in message.pieces)
-    unstamped = conversation.unstamped()
+    return list(dict.fromkeys(["", *ALL, conversation.system, *pieces, *of_opening(conversation)]))
+
+
+def of_opening(conversation: Conversation) -> list[str]:
+    """Those of the texts to count that are made from the opening."""
+    unstamped = conversation.with_short_lists().unstamped()
     fixed = (piece.text for message in unstamped.messages for piece in message.pieces)
-    return list(dict.fromkeys(["", *ALL, conversation.system, *pieces, unstamped.system, *fixed]))
+    added = (*conversation.lists.values(), *conversation.definitions.values())
+    return [unstamped.system, *fixed, *added]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skein_proxy.calls.authors import read_note
 from skein_proxy.calls.record import Author
@@ -58,11 +59,23 @@ def plan(
     `squeezes` are sorted by their number of messages. `checkpoint` is used and then moved on.
     Raises `Stopped`.
     """
+    outcome = _plan(conversation.with_short_lists(), costs, limit, squeezes, checkpoint)
+    return _with_lists(outcome, conversation, costs) if isinstance(outcome, Trim) else outcome
+
+
+def _plan(
+    conversation: Conversation,
+    costs: Costs,
+    limit: Size,
+    squeezes: Sequence[Squeeze],
+    checkpoint: Checkpoint | None,
+) -> Trim | CannotFit:
     messages, fixed = conversation.messages, costs.of_fixed(conversation)
     if not fixed.within(limit):
         return CannotFit(Obstacle.FIXED, fixed)
     room = _steady_room(limit, costs.of_fixed(conversation.unstamped()).at_least(fixed))
     checkpoint, folder = checkpoint or Checkpoint(), _working_folder(conversation)
+    definitions = conversation.definitions
 
     def terms(length: int) -> object:
         past = [squeeze for squeeze in squeezes if squeeze.messages <= length]
@@ -78,9 +91,9 @@ def plan(
     # The step after the checkpoint must still begin there.
     applies = applies and done < len(messages) - 1 and messages[done].role is Role.ASSISTANT
     if checkpoint.replay and applies:
-        replay = checkpoint.replay.fork(costs)
+        replay = checkpoint.replay.fork(costs, definitions)
     else:
-        replay, done = Replay(costs, room, folder), 0
+        replay, done = Replay(costs, room, folder, definitions), 0
         checkpoint.replay, checkpoint.counts = None, {}
     steps = split(messages, done)
     firm = max(len(steps) - _LOOSE_STEPS, 0)
@@ -91,14 +104,16 @@ def plan(
     for number, step in enumerate(steps[: len(steps) - has_prefill]):
         is_stopped = not checkpoint.is_wanted
         if number and (number == firm or (is_stopped and first_cut < number < firm)):
-            checkpoint.replay = replay.fork(costs)
+            checkpoint.replay = replay.fork(costs, definitions)
             checkpoint.messages, checkpoint.terms = messages[: step.start], terms(step.start)
             texts = (
                 piece.text
                 for each in messages[max(done, first) : step.start]
                 for piece in each.pieces
             )
-            checkpoint.counts |= {text: costs.counts[text] for text in texts}
+            checkpoint.counts |= {
+                text: costs.counts[text] for text in (*texts, *definitions.values())
+            }
         if is_stopped:
             raise Stopped
         if number < first_cut:
@@ -110,6 +125,22 @@ def plan(
             if step.start < squeeze.messages <= last[-1].stop:
                 replay.squeeze(squeeze.limit - (limit - room))
     return _outcome(replay, messages, fixed, limit)
+
+
+def _with_lists(trim: Trim, conversation: Conversation, costs: Costs) -> Trim:
+    """Add the edits of the agent's lists to a trim that was planned with them made."""
+    kept, edits, whole = dict(trim.kept), dict(trim.edits), trim.whole
+    short = conversation.with_short_lists()
+    for (index, number), text in conversation.lists.items():
+        old, new = (
+            costs.of_piece(each.messages[index].pieces[number], old=False)
+            for each in (conversation, short)
+        )
+        whole += old - new
+        if index in kept and number not in edits.get(index, ()):
+            edits[index] = {**edits.get(index, {}), number: Edit(text, new, Reason.LISTS)}
+            kept[index] = Reason.LISTS
+    return replace(trim, kept=kept, edits=edits, whole=whole)
 
 
 def _working_folder(conversation: Conversation) -> str:
@@ -133,7 +164,8 @@ def _outcome(
     """Return the replay's last prompt, message by message."""
     facts, whole, size = replay.facts, fixed + replay.facts.whole, fixed + replay.prompt.size
     shown, seam = list(replay.prompt.shown.values()), replay.prompt.seam
-    if whole.within(limit) and not replay.is_squeezed:
+    is_cut = seam is not None or not size.within(limit)
+    if is_cut and whole.within(limit) and not replay.is_squeezed:
         # It may have been over before the template hid its reasoning.
         size, shown, seam = whole, replay.uncut(), None
     elif not size.within(limit):

@@ -37,6 +37,7 @@ class Policy(Struct, frozen=True):
     journal: float = 0.36  # with the user's words; past that it is thinned
     journal_held: float = 1 / 7  # of the journal, what stays beside long texts that fill the room
     parallel: float = 1 / 3  # the lines for the newest step's calls, if it is folded in part
+    definitions: float = 1 / 6  # the whole descriptions of shortened tools
     recall: float = 1 / 16
 
     # Other shares.

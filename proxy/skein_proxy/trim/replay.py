@@ -13,12 +13,13 @@ cut that owes nothing to earlier ones, so a replay need make no cuts before the 
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise, takewhile
 
 from skein_proxy.trim.conversation import Kind, Message, Role
 from skein_proxy.trim.cut.draft import Draft
-from skein_proxy.trim.cut.driver import Layout, cut, with_recall
+from skein_proxy.trim.cut.driver import Layout, cut, with_more
+from skein_proxy.trim.cut.table import NEW_DEFINITIONS, RECALL
 from skein_proxy.trim.history.facts import Facts
 from skein_proxy.trim.history.splitting import turns_of
 from skein_proxy.trim.history.steps import Turn, Voice
@@ -37,18 +38,24 @@ _WORK = (Kind.RESULT, Kind.ARGUMENTS, Kind.INPUT, Kind.MEDIA)
 class Replay:
     """A history and its prompt, step by step. Sizes leave out the system prompt and tools."""
 
-    def __init__(self, costs: Costs, room: Size, folder: str) -> None:
+    def __init__(
+        self, costs: Costs, room: Size, folder: str, definitions: Mapping[str, str]
+    ) -> None:
         self.facts, self.prompt, self.is_squeezed = Facts(room, folder), Layout(), False
-        self._draft = Draft(self.facts, costs)  # with what one cut hands on to the next
+        self._draft = Draft(
+            self.facts, costs, definitions
+        )  # it holds what one cut hands to the next
         # The prompt as it was before a cut that had to shorten the newest step.
         self._before_oversized: Layout | None = None
         self._tokens = 0, 0  # in all messages so far, before the last step and with it
 
-    def fork(self, costs: Costs) -> "Replay":
+    def fork(self, costs: Costs, definitions: Mapping[str, str]) -> "Replay":
         """A copy that can go on by itself."""
         twin = copy.copy(self)
         twin.facts, twin.prompt = self.facts.fork(), _copy_of(self.prompt)
-        twin._draft = dataclasses.replace(self._draft, facts=twin.facts, costs=costs)
+        twin._draft = dataclasses.replace(
+            self._draft, facts=twin.facts, costs=costs, definitions=definitions
+        )
         self._draft.library.rewind(len(self.facts.turns))
         return twin
 
@@ -80,14 +87,17 @@ class Replay:
         self._append(before, turns, since)
         self.prompt = before
         if begins_era:
-            costs, library = self._draft.costs, self._draft.library
-            self._draft = Draft(facts, costs, library=library, stock=self._new_stock())
+            old, stock = self._draft, self._new_stock()
+            self._draft = Draft(facts, old.costs, old.definitions, library=old.library, stock=stock)
             self.prompt = self._cut(Layout())
             self._before_oversized, self.is_squeezed = None, False
             return
         is_asked = any(turn.voice is Voice.REQUEST for turn in facts.newest)
-        if before.seam is not None and before.size.within(facts.room) and is_asked:
-            self.prompt = with_recall(self._draft, before)
+        rows = [RECALL] if is_asked and before.seam is not None else []
+        if any(call.name in self._draft.definitions for turn in turns for call in turn.calls):
+            rows.append(NEW_DEFINITIONS)
+        if rows and before.size.within(facts.room):
+            self.prompt = with_more(self._draft, before, rows)
         if not self.prompt.size.within(facts.room):
             self.prompt = self._cut(before)
             recent = (

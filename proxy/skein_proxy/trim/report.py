@@ -35,6 +35,7 @@ class Reason(Enum):
 
     RECALL = Fate.RECALLED, "Removed text that matches a request was put back here."
     REPEAT = Fate.RECALLED, "The call was a repeat, so its earlier result was put back here."
+    DEFINED = Fate.KEPT, "It is whole, with the full description of its shortened tool."
     NOTED = Fate.KEPT, "It is whole, with a note on what is missing or has changed around it."
     RECORD = Fate.MASKED, "Its result was replaced by the journal, or by lines from old steps."
     OLD_RESULT = Fate.MASKED, "It is an old result, so at most its most telling lines are left."
@@ -44,6 +45,7 @@ class Reason(Enum):
     SOME_CALLS = Fate.MASKED, "Its step has more parallel calls than fit, so only some are left."
     OLD_TEXT = Fate.SHORTENED, "Only some of its sentences were kept."
     REPLACED = Fate.SHORTENED, "The lines that a later edit replaced were left out."
+    LISTS = Fate.SHORTENED, "The long entries in its list of skills or sub-agents were shortened."
     TOO_LARGE = Fate.SHORTENED, "It does not fit whole, even with the old steps gone."
 
     FOLDED = Fate.DROPPED, "It is an old step. The journal or the working set has part of it."

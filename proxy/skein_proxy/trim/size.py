@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
+from skein_proxy.calls.authors import author_of
+from skein_proxy.calls.record import Author
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Conversation, Kind, Message, Piece, Role
 
@@ -101,6 +103,17 @@ class Costs(Struct, frozen=True):
         """The tools, and every system message before the first reply."""
         sizes = (self.of_message(message, old=False) for message in conversation.fixed())
         return sum(sizes, self.of_preamble(conversation))
+
+    def of_opening(self, conversation: Conversation) -> int:
+        """Return the tokens in the fixed prompt and in the agent's notes before the first reply.
+
+        A stamp in the system prompt does not change the figure.
+        """
+        short = conversation.with_short_lists()
+        pieces = (p for each in short.opening() if each.role is Role.USER for p in each.pieces)
+        notes = (piece for piece in pieces if author_of(piece.text) is Author.AGENT)
+        tokens = sum(self.of_piece(piece, old=False).tokens for piece in notes)
+        return tokens + self.of_fixed(short.unstamped()).tokens
 
     def of_conversation(self, conversation: Conversation) -> Size:
         size, old = self.of_preamble(conversation), False

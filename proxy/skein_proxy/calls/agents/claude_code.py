@@ -72,7 +72,7 @@ AGENT = Agent(
     never_run=wordings(
         "<tool_use_error>(?:InputValidationError|Error: No such tool)",
         r"Claude requested permissions to [^\n]+, but you haven't granted it",
-        r"[^\n]{1,300} needs approval\. ",
+        r"[^\n]{1,300} needs approval\. [^\n]*Claude Code ",
         r"Permission to use [^\n]+ has been denied",
     ),
     refused=wordings("The user doesn't want to proceed with this tool use"),
@@ -87,9 +87,15 @@ AGENT = Agent(
             wordings(r"<command-(?:name|message)>", r".{0,20}The user sent a new message"),
             Author.USER,
         ),
+        (wordings(r"\w+ hook feedback:", "This session is being continued from a"), Author.AGENT),
         (wordings(r"\[Request interrupted by user[^\n]*\]$", r"Tool loaded\.$"), Author.AGENT),
     ),
     folder=re.compile(r"Primary working directory: (.+)"),
+    listing=re.compile(
+        r"^(?:The following skills are available for use with the Skill tool"
+        r"|Available agent types for the Agent tool):\n+((?:.+\n?)+)",
+        re.MULTILINE,
+    ),
     ended_job=re.compile(r"<task-notification>\s*<task-id>([\w-]+)</task-id>"),
     changed_file=re.compile(r"(?<![^\s>])([^\s>]+) changed on disk since you last read it"),
 )

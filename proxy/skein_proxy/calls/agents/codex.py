@@ -52,5 +52,6 @@ AGENT = Agent(
         (wordings("<skill>"), Author.SKILL),
         (wordings(r"# AGENTS\.md instructions", "<user_shell_command>"), Author.AGENT),
     ),
+    listing=re.compile(r"### Available skills\n((?:- .+\n)+)"),
     folder=re.compile(r"<environment_context>\s*<cwd>(.+)</cwd>"),
 )

@@ -65,5 +65,6 @@ AGENT = Agent(
     ),
     refused=wordings(r"\[Operation Cancelled\] Reason: "),
     wrapper="tool_call",
+    listing=re.compile(r"Skill tool\.\n\n(<available_skills>.*</available_skills>)", re.DOTALL),
     folder=re.compile(r"I'm currently working in the directory: (.+)"),
 )

@@ -5,13 +5,14 @@ It takes the table's rows in order, and accepts each proposal that fits the row'
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import Struct
 
 from skein_proxy.trim.cut import passes
 from skein_proxy.trim.cut.draft import Draft
-from skein_proxy.trim.cut.table import RECALL, ROOMY, TABLE, Row
+from skein_proxy.trim.cut.table import ROOMY, TABLE, Row
 from skein_proxy.trim.material.selection import Kept
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.render.placing import render
@@ -30,8 +31,8 @@ class Layout(Struct):
     seam: int | None = None  # None before the first cut
 
     @classmethod
-    def of(cls, draft: Draft, seam: int) -> "Layout":
-        shown = render(draft, seam)
+    def of(cls, draft: Draft, seam: int | None) -> "Layout":
+        shown = render(draft, seam or 0)
         return cls(draft.kept, shown, sum((each.size for each in shown.values()), Size()), seam)
 
 
@@ -62,12 +63,13 @@ def cut(draft: Draft, before: Layout, squeeze: Size | None = None) -> tuple[Draf
     return driver.draft, prompt
 
 
-def with_recall(draft: Draft, before: Layout) -> Layout:
-    """The prompt with what its newest request brings back. It may be too large."""
+def with_more(draft: Draft, before: Layout, rows: Sequence[Row]) -> Layout:
+    """Return the prompt with what these rows add to its newest step. It may be too large."""
     driver = _Driver(replace(draft, kept=dict(before.kept)), draft.facts.room, None)
-    driver.run(RECALL)
+    for row in rows:
+        driver.run(row)
     has_more = len(driver.draft.kept) > len(before.kept)
-    return Layout.of(driver.draft, before.seam or 0) if has_more else before
+    return Layout.of(driver.draft, before.seam) if has_more else before
 
 
 class _Driver:

@@ -1,10 +1,10 @@
 """The passes of a cut. Each proposes one kind of material, best first, and changes nothing.
 
-`cut.TABLE` gives their order and their budgets. A pass goes on only after the driver has accepted
+`table` gives their order and their budgets. A pass goes on only after the driver has accepted
 or refused its last proposal, so `draft.kept` and `draft.left` are always up to date.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from skein_proxy.calls.record import Author
@@ -16,7 +16,7 @@ from skein_proxy.trim.history.steps import Item, Turn, Voice
 from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Entry, Form, entries_of
 from skein_proxy.trim.material.recall import Recalled
-from skein_proxy.trim.material.selection import ChangedFile, Heading, Keep, Thing
+from skein_proxy.trim.material.selection import ChangedFile, Definition, Heading, Keep, Thing
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import Size, bulk, json_bytes
@@ -193,13 +193,24 @@ def journal(draft: Draft) -> Proposals:
     best = _within(draft, offers, most * POLICY.thinned)
     grown = {
         # An old entry gains no heading, which would change the cached text.
-        entry: [keep for keep in proposal if keep.what in previous or entry not in previous]
+        entry: [keep for keep in proposal if not _is_new_heading(draft, entry, keep.what)]
         for entry, proposal in offers.items()
         if entry in previous or (entry in best and entry.item in previous)
     }
     missed = draft.cost([keep for entry in best if entry not in grown for keep in best[entry][:1]])
     can_grow = len(_within(draft, grown, most)) == len(grown) and missed.within(most * (1 / 2))
     yield from (grown if can_grow and previous else best).values()
+
+
+def new_definitions(draft: Draft) -> Proposals:
+    """The description of each shortened tool that the newest step calls, unless it is in view."""
+    in_view = {each.name for each in draft.kept if isinstance(each, Definition)}
+    return _definitions(draft, draft.facts.newest, in_view)
+
+
+def definitions(draft: Draft) -> Proposals:
+    """The descriptions of the shortened tools that have been called lately."""
+    return _definitions(draft, draft.facts.turns[-POLICY.recent_turns :], set())
 
 
 def pushed_out(draft: Draft) -> Proposals:
@@ -253,6 +264,18 @@ def _items(turns: Iterable[Turn], *kinds: Kind) -> list[Item]:
     return [item for turn in turns for item in turn.items if item.kind in kinds]
 
 
+def _definitions(draft: Draft, turns: Sequence[Turn], in_view: set[str]) -> Proposals:
+    """Each goes in its call's result, or in the newest one if that call is folded."""
+    kept = [turn for turn in turns if turn in draft.kept and turn.results]
+    for call in (call for turn in reversed(turns) for call in turn.calls if kept):
+        if (text := draft.definitions.get(call.name)) and call.name not in in_view:
+            in_view.add(call.name)
+            is_in_view = call.results and draft.facts.turns[call.turn] in kept
+            host = call.results[-1] if is_in_view else kept[-1].results[-1]
+            size = draft.costs.of_marker(text) + draft.costs.of_marker(markers.DEFINITION)
+            yield [Keep(Definition(call.name, host), size)]
+
+
 def _as_before(draft: Draft, item: Item) -> Keep:
     """Keep a text as the last cut shortened it, so that the cache holds; otherwise whole."""
     keep = draft.previous.get(item)
@@ -272,6 +295,11 @@ def _shares(sizes: Mapping[Item, Size], budget: Size) -> Iterator[tuple[Item, Si
 
 def _is_worth_showing(draft: Draft, size: Size) -> bool:
     return (draft.facts.room * POLICY.worth_showing).within(size)
+
+
+def _is_new_heading(draft: Draft, entry: Entry, what: Thing) -> bool:
+    is_new = entry in draft.previous and what not in draft.previous
+    return is_new and isinstance(what, Entry) and what.item.turn <= entry.item.turn
 
 
 def _may_tell(draft: Draft, entry: Entry) -> bool:

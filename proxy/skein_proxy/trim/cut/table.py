@@ -29,6 +29,7 @@ ROOMY = 1 - POLICY.freed  # as full as a prompt may be and still have room for t
 DEPTH = None  # stands for a level that is worked out for each cut; see `driver`
 
 RECALL = Row(passes.recalled, Reason.RECALL, max_share=POLICY.recall, fill_to=1 - POLICY.slack)
+NEW_DEFINITIONS = Row(passes.new_definitions, Reason.DEFINED, max_share=POLICY.definitions)
 TABLE = (
     # The frame: the task, the latest request and the newest step. It is shortened to fit beside
     # the user's newest words.
@@ -67,6 +68,7 @@ TABLE = (
         min_share=POLICY.journal_held,
         shares_with=passes.words,
     ),
+    Row(passes.definitions, Reason.DEFINED, max_share=POLICY.definitions, fill_to=ROOMY),
     Row(passes.pushed_out, Reason.RECENT, fill_to=ROOMY),
     RECALL,
     # The working set, and whole turns where there is little to put in it.

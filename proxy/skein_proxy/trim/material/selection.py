@@ -1,5 +1,6 @@
 """What a cut has kept."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -27,6 +28,13 @@ class Carrier(Struct, frozen=True):
     stretch: int
 
 
+class Definition(Struct, frozen=True):
+    """The whole description of a shortened tool, at the end of one of its results."""
+
+    name: str
+    host: Item
+
+
 class Heading(Struct, frozen=True):
     """The room for the line that says which call some excerpts are from."""
 
@@ -36,7 +44,7 @@ class Heading(Struct, frozen=True):
 
 # What a cut can keep. A kept turn stands in the prompt as messages. A kept item is whole, unless it
 # has an edit.
-Thing = Turn | Item | Entry | Block | Recalled | ChangedFile | Carrier | Heading
+Thing = Turn | Item | Entry | Block | Recalled | ChangedFile | Carrier | Heading | Definition
 
 
 class Keep(Struct, gc=False):
@@ -53,6 +61,7 @@ Kept = dict[Thing, Keep]
 class Selection:
     facts: Facts
     costs: Costs
+    definitions: Mapping[str, str]  # what was left out of each shortened tool, by its name
     kept: Kept = field(default_factory=dict)
 
     def entries_of(self, call: Call) -> list[Entry]:

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from skein_proxy.calls.authors import author_of
 from skein_proxy.calls.record import Author
 from skein_proxy.trim.conversation import Conversation, Kind, Place, Role
@@ -36,6 +38,11 @@ def groups_of(names: Sequence[str]) -> list[str]:
         else prefix * (sizes[prefix] >= _LARGE_GROUP)
         for name, prefix in zip(names, prefixes, strict=True)
     ]
+
+
+class Use(Struct, frozen=True):
+    names: frozenset[str]  # of the tools that are in use
+    forced: str | None = None  # the one that the request makes the model call
 
 
 class ToolUse:

@@ -1,10 +1,10 @@
-"""Slimming the tools that are not in use, when they crowd the conversation out of the window.
+"""Shortening the tools, when they crowd the conversation out of the window.
 
 `STAGES` gives the order. Every tool stays listed, in its place, because a server's grammar turns a
-call to an unlisted name into a listed one.
+call to an unlisted name into a listed one. A change to the list costs the whole prompt cache, so
+only a stub changes once it is in use. Any other tool's description returns in a result instead.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -12,30 +12,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from skein_proxy.calls.reading import is_core_tool
 from skein_proxy.trim import markers
+from skein_proxy.trim.opening.descriptions import cut_after, first_paragraph, first_sentence
 
 _VALUES = ("enum", "const", "default", "examples")  # these hold data, not schemas
 _DEFINITIONS = ("$defs", "definitions")
 # These map names to schemas, so a key such as "description" in them is not a keyword.
 _BY_NAME = ("properties", "patternProperties", *_DEFINITIONS)
-
-_PARAGRAPH_END = re.compile(r"\n\s*\n")
-_SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s|(?<=[\u3002\uff01\uff1f])|\n(?![a-z])"
-)
-_HARM = re.compile(
-    r"overwrit|irreversib|permanent|destr[ou]|danger|unsafe|caution|data loss|\bwarning[:!*]"
-    r"|(?:not|n't) be (?:undone|recovered|reversed|restored)|\b(?:deletes?|erases?|replaces?) all"
-    r"|without (?:\w+ )?(?:asking|confirm|warning|prompt)|(?:will be|are|is) lost",
-    re.IGNORECASE,
-)
-# One choice of a list, such as "- explore: ..." or "<name>pdf</name>", or a sentence with them all.
-_CHOICE = re.compile(
-    r"""\s*(?:(?:[-*]|\d+\.) +[`*"']*[\w:./-]+[`*"']*(?::| [-\u2013\u2014(]|$)|<name>)"""
-    r"|.*?\b(?:one of|available|valid|allowed|supported|choices|options)\b"
-    r"[\w ]*(?::$|:.*,| are .*,)",
-    re.IGNORECASE,
-)
 
 
 class Tool(Struct, frozen=True):
@@ -43,6 +27,16 @@ class Tool(Struct, frozen=True):
     description: Any  # a string, or None if the client sent none or something else
     parameters: Any  # a JSON schema, or whatever the client sent in its place
     group: str = ""  # the MCP server that it is from; empty for the agent's own
+
+    @property
+    def is_core(self) -> bool:
+        """Whether this is one of the agent's own tools to read, search, edit or run commands."""
+        names = self.parameters.get("properties") if isinstance(self.parameters, dict) else None
+        return not self.group and is_core_tool(self.name, names if isinstance(names, dict) else ())
+
+    @property
+    def is_stub(self) -> bool:
+        return (self.description or "").endswith(markers.STUB)
 
     @property
     def can_be_stub(self) -> bool:
@@ -56,17 +50,21 @@ class Tool(Struct, frozen=True):
 
 
 class Stage(Struct, frozen=True):
-    over: float  # it applies while the system prompt and tools take over this share of the ceiling
-    applies_to: Callable[[Tool, bool], bool]  # given a tool, and whether it is in use
+    over: float  # it applies while the opening takes over this share of the ceiling
+    applies_to: Callable[[Tool], bool]
     slim: Callable[[Tool], Tool]
 
 
-def first_paragraph(text: str) -> str:
-    return _PARAGRAPH_END.split(text.strip(), maxsplit=1)[0]
-
-
-def first_sentence(text: str) -> str:
-    return _SENTENCE_END.split(first_paragraph(text), maxsplit=1)[0]
+def left_out(whole: Tool, short: Tool) -> str:
+    """Return the descriptions that `short` lacks, of the tool and of its parameters."""
+    kept = set(_descriptions(short.parameters))
+    lines = [
+        f"{name}: {text}"
+        for name, text in _descriptions(whole.parameters)
+        if (name, text) not in kept
+    ]
+    about = [whole.description.strip()] if whole.description != short.description else []
+    return "\n".join([*about, *lines])
 
 
 def _without_waste(tool: Tool) -> Tool:
@@ -90,13 +88,13 @@ def _without_waste(tool: Tool) -> Tool:
 
 
 def _shortened(start_of: Callable[[str], str], tool: Tool) -> Tool:
-    shorten = partial(_cut_after, start_of, keeps_choices=not tool.group)
+    shorten = partial(cut_after, start_of, keeps_choices=not tool.group)
     description = shorten(tool.description) if isinstance(tool.description, str) else None
     return replace(tool, description=description, parameters=_described(tool.parameters, shorten))
 
 
 def _undescribed(tool: Tool) -> Tool:
-    shorten = partial(_cut_after, lambda text: "", keeps_choices=False)
+    shorten = partial(cut_after, lambda text: "", keeps_choices=False)
     return replace(tool, parameters=_described(tool.parameters, shorten))
 
 
@@ -107,44 +105,42 @@ def _stub(tool: Tool) -> Tool:
     return replace(tool, description=f"{about} {markers.STUB}".lstrip(), parameters=no_parameters)
 
 
-def _unused_mcp(tool: Tool, is_in_use: bool) -> bool:
-    return bool(tool.group) and not is_in_use
+def _is_extra(tool: Tool) -> bool:
+    return not tool.is_core
 
 
-def _unused_own(tool: Tool, is_in_use: bool) -> bool:
-    return not (tool.group or is_in_use)
-
-
-def _in_use(tool: Tool, is_in_use: bool) -> bool:
-    return is_in_use
-
-
-STUBS = Stage(2 / 3, lambda tool, is_in_use: tool.can_be_stub and not is_in_use, _stub)
+# The agent's lists of skills and sub-agents are shortened with this stage.
+LISTS = Stage(1 / 4, _is_extra, partial(_shortened, first_paragraph))
+# At this stage a tool that is in use becomes whole again, and not a stub.
+STUBS = Stage(2 / 3, lambda tool: tool.can_be_stub, _stub)
 STAGES: Sequence[Stage] = (
-    Stage(1 / 4, lambda tool, is_in_use: True, _without_waste),
-    Stage(1 / 4, _unused_mcp, partial(_shortened, first_paragraph)),
-    Stage(1 / 4, _unused_mcp, partial(_shortened, first_sentence)),
-    Stage(1 / 2, _unused_mcp, _undescribed),
+    Stage(1 / 4, lambda tool: True, _without_waste),
+    LISTS,
+    Stage(1 / 4, _is_extra, partial(_shortened, first_sentence)),
+    Stage(1 / 2, lambda tool: bool(tool.group), _undescribed),
     STUBS,
-    Stage(3 / 4, _unused_own, partial(_shortened, first_paragraph)),
-    Stage(3 / 4, _unused_own, partial(_shortened, first_sentence)),
-    Stage(3 / 4, _in_use, partial(_shortened, first_paragraph)),
-    Stage(3 / 4, _in_use, partial(_shortened, first_sentence)),
+    Stage(3 / 4, lambda tool: not tool.is_stub, partial(_shortened, first_paragraph)),
+    Stage(3 / 4, lambda tool: not tool.is_stub, partial(_shortened, first_sentence)),
 )
 
 
-def _cut_after(start_of: Callable[[str], str], text: str, keeps_choices: bool) -> str:
-    """Return the start of a description, and each later sentence that warns of harm.
+def after(stage: Stage, tool: Tool, whole: Tool, is_in_use: bool) -> Tool:
+    """Return a tool as it is after one more stage. `whole` is as the client sent it."""
+    if not stage.applies_to(tool):
+        return tool
+    return _without_waste(whole) if stage is STUBS and is_in_use else stage.slim(tool)
 
-    With `keeps_choices`, later sentences that list allowed values are kept too.
-    """
-    start = start_of(text)
-    kept = [
-        sentence.strip()
-        for sentence in _SENTENCE_END.split(text.strip()[len(start) :])
-        if _HARM.search(sentence) or (keeps_choices and _CHOICE.match(sentence))
-    ]
-    return "\n".join(filter(None, [start, *kept])) if start != text.strip() else text
+
+def _descriptions(schema: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each description in a schema, with the name of the parameter that it is under."""
+    for key, value in schema.items() if isinstance(schema, dict) else ():
+        if key == "description" and isinstance(value, str):
+            yield name, value
+        elif key in _BY_NAME and isinstance(value, dict):
+            yield from (each for pair in value.items() for each in _descriptions(*pair[::-1]))
+        elif key not in _VALUES:
+            inner = value if isinstance(value, list) else [value]
+            yield from (each for item in inner for each in _descriptions(item, name))
 
 
 def _described(schema: Any, shorten: Callable[[str], str], has_names: bool = False) -> Any:

@@ -16,7 +16,7 @@ from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Entry, ending_of, entries_of
 from skein_proxy.trim.material.recall import Recalled
-from skein_proxy.trim.material.selection import ChangedFile, Selection, edit_of
+from skein_proxy.trim.material.selection import ChangedFile, Definition, Selection, edit_of
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.render.shown import Held, Shown, Trace
 from skein_proxy.trim.render.wording import Line, Wording, quoted, together
@@ -79,6 +79,9 @@ class _Renderer:
                 for each in passages
             )
             self._reasons.setdefault(host, Reason.RECALL)
+        for each in self._things[Definition]:
+            self._after[each.host] += self._wording.definition(each.name)
+            self._reasons.setdefault(each.host, Reason.DEFINED)
         turns = sorted(self._turns, key=lambda turn: turn.number)
         return {turn.number: self._turn(turn) for turn in turns}
 

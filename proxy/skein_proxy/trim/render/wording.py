@@ -170,6 +170,10 @@ class Wording:
             yield from (quoted(item, text) for text, _ in self.sentences(item, spans, markers.GAP))
         yield self.marker(markers.RECALLED_END)
 
+    def definition(self, name: str) -> list[Line]:
+        text = self._selection.definitions[name]
+        return [_plain(markers.DEFINITION.format(name)), self.marker(text)]
+
     def _source(self, call: Call, item: Item) -> Line:
         """Where a quoted text is from, and whether it may be out of date."""
         record, is_result = call.record, item.kind is Kind.RESULT
