@@ -27,7 +27,10 @@ class Tool(Struct, frozen=True):
     stops_job: bool = False
     title: str = ""  # of an item on the to-do list
     state: str = ""
+    about: str = ""
     task: str = ""  # the key of the one item that it changes
+    plan: str = ""  # that it asks the user to approve
+    first_line: str = ""  # of a read, counted from 1
 
     @property
     def main(self) -> str:
@@ -59,7 +62,7 @@ def wordings(*patterns: str) -> re.Pattern[str]:
 class Agent:
     """One agent. Each wording is matched at the start of a text, unless it says otherwise.
 
-    `never_run`, `refused` and `answered` are matched against the result as it came. `edit_made`
+    `never_run` and `refused` are matched against the result as it came. `edit_made`
     and `file_error` are matched against the body that `open_result` gives.
 
     A wording belongs here only if it was recorded from the agent, or found in its package.
@@ -73,13 +76,17 @@ class Agent:
     file_error: re.Pattern[str] = _NEVER  # a read or an edit failed, and changed nothing
     never_run: re.Pattern[str] = _NEVER  # the call was blocked, or its arguments were invalid
     refused: re.Pattern[str] = _NEVER  # by the user, whose reason may follow
-    answered: re.Pattern[str] = _NEVER  # the result is what the user said
     wrapper: str = ""  # a tool that calls another, with `name` and `arguments`
     keeps_folder: bool = False  # a `cd` holds for later commands
 
     authors: Sequence[tuple[re.Pattern[str], Author]] = field(default_factory=tuple)
+    # These are searched for near the start of a note, or of the result of a tool of no other kind.
+    mode_begins: re.Pattern[str] = _NEVER
+    mode_ends: re.Pattern[str] = _NEVER
+    project_notes: re.Pattern[str] = _NEVER
     # These are searched for anywhere in the agent's own texts, and have one group.
     folder: re.Pattern[str] = _NEVER
     ended_job: re.Pattern[str] = _NEVER
     changed_file: re.Pattern[str] = _NEVER
+    report: re.Pattern[str] = _NEVER  # what a sub-agent said, in a notification
     listing: re.Pattern[str] = _NEVER  # its list of skills, or of sub-agents

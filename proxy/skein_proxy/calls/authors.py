@@ -2,9 +2,10 @@
 
 from skein_proxy.calls.agents import AGENTS
 from skein_proxy.calls.general import GENERAL, TAGGED
-from skein_proxy.calls.record import Author, Note
+from skein_proxy.calls.record import Author, Mode, Note
 
 _START = 2000  # characters in which a text shows whose it is
+_NEAR = 400  # characters in which a note shows what it is about
 
 
 def author_of(text: str, is_system: bool = False) -> Author:
@@ -31,4 +32,18 @@ def read_note(text: str, author: Author) -> Note:
         return Note(ended)
     changed = [path for agent in AGENTS for path in agent.changed_file.findall(text)]
     folders = (found[1].strip() for agent in AGENTS if (found := agent.folder.search(text)))
-    return Note(ended, changed, next(folders, ""))
+    mode = mode_in(text)
+    has_notes = any(agent.project_notes.search(text, 0, _NEAR) for agent in AGENTS)
+    return Note(ended, changed, next(folders, ""), mode, has_notes or mode is Mode.BEGINS)
+
+
+def mode_in(text: str) -> Mode | None:
+    if any(agent.mode_ends.search(text, 0, _NEAR) for agent in AGENTS):
+        return Mode.ENDS
+    return Mode.BEGINS if any(each.mode_begins.search(text, 0, _NEAR) for each in AGENTS) else None
+
+
+def report_in(text: str) -> tuple[int, int]:
+    """Return where a sub-agent's own words are in the message that delivers them."""
+    found = next(filter(None, (agent.report.search(text) for agent in AGENTS)), None)
+    return found.span(1) if found else (0, len(text))

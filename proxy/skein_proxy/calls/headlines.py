@@ -16,7 +16,8 @@ _SHORT_DOCUMENT = 320  # or of a file or a search's matches
 _DETAILS = 4  # lines
 _ENDS = 50_000  # characters that are looked at, from each end of a result
 _COLOUR = re.compile(r"\x1b\[[\d;]*m|\x08+")
-_TALLY = re.compile(r"\d+ (?:files? changed|warning)|^Ran \d+|^\[[\w/.-]+ [0-9a-f]{7,}\]|https?://")
+_TALLY = re.compile(r"\d+ (?:files? changed|warning)|^Ran \d+|https?://")
+_COMMIT = re.compile(r"\[[\w/.-]+ [0-9a-f]{7,}\] ")
 
 
 class Headline(Struct, frozen=True, gc=False):
@@ -46,8 +47,11 @@ def headline_of(
     elif kind is Kind.COMMAND:
         errors = [] if status is Status.OK else _errors(said)
         tallies = [line for line in said if _TALLY.search(line[:_SHORT])]
-        best = [*verdicts[-1:], *errors[:1], *tallies[:-3:-1], *errors[-1:]]
+        commits = [line for line in said if _COMMIT.match(line)]
+        best = [*commits[-1:], *verdicts[-1:], *errors[:1], *tallies[:-3:-1], *errors[-1:]]
     headline, *details = dict.fromkeys(map(clipped, best or [""]))
+    if _COMMIT.match(headline):
+        return Headline(headline)
     if is_short:
         return Headline(headline if has_failed or verdicts else "", said, is_whole=True)
     return Headline(headline, details[:_DETAILS])

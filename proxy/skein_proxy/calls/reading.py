@@ -1,5 +1,6 @@
 """From a call and its result to one record."""
 
+import re
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
@@ -15,10 +16,11 @@ from skein_proxy.calls.arguments import (
     texts_under,
     texts_under_any,
 )
+from skein_proxy.calls.authors import mode_in
 from skein_proxy.calls.general import GENERAL
 from skein_proxy.calls.headlines import LINE, NO_OUTPUT, Headline, clipped, headline_of, said_in
 from skein_proxy.calls.paths import base_name, short_paths
-from skein_proxy.calls.record import Files, Job, Kind, Milestone, Record, Status, Task
+from skein_proxy.calls.record import Files, Job, Kind, Milestone, Mode, Record, Status, Task
 
 DONE, NO_MATCH = "done", "no match"
 
@@ -26,12 +28,19 @@ _LONGEST_LABEL = 1000  # characters, before its paths are shortened
 _LONGEST_FOLDER = 24
 _LONGEST_POINTER = 600
 _START = 4000  # characters of a result that is no command's, which are enough for its headline
+_LONGEST_NUMBER = 10  # digits
 _MOST_APPENDED = 4  # blocks
+_LONGEST_COMMAND = 20_000
+_COMMIT = re.compile(
+    r"""(?:^git add [^&]+&& )?git commit -m "(?:\$\(cat <<'?\w+'?\n)?([^\n"]+)(?:\n(?s:.*?)\n\)?)?\""""
+)
 _NOT_IN_LABELS = ("workdir", "cwd", "timeout", "yield", "max_", "output_mode", "activeForm")
 
 
-def read_call(name: str, arguments: Arguments, text: str, is_error: bool = False) -> Record:
-    """`text` is the result, and `is_error` the API's own flag."""
+def read_call(
+    name: str, arguments: Arguments, text: str, is_error: bool = False, folder: str = ""
+) -> Record:
+    """`text` is the result, `is_error` the API's own flag, and `folder` the working folder."""
     name, arguments = _unwrapped(name, arguments)
     agents, tool = _described(name, arguments)
     asked = read_arguments(tool, arguments)
@@ -44,12 +53,13 @@ def read_call(name: str, arguments: Arguments, text: str, is_error: bool = False
         else said_in(result.body if asked.kind is Kind.COMMAND else result.body[:_START])
     )
     status, headline, is_tested = _outcome(asked, result, said, is_error)
-    label = _label(name, asked, arguments)
+    label = _label(name, asked, arguments, folder)
     texts = texts_under_any(arguments)
     files = _files(asked, result, status, is_silent=not said)
     tasks = _tasks(tool, arguments, result) if status is not Status.FAILED else []
     meant = sorted((pair for pair in arguments if pair[0] != "description"), key=itemgetter(0))
     shell = asked.shell
+    mode = mode_in(text) if asked.kind is Kind.OTHER and not name.startswith("mcp") else None
     return Record(
         asked.kind,
         label,
@@ -66,6 +76,9 @@ def read_call(name: str, arguments: Arguments, text: str, is_error: bool = False
         points_back=len(text) <= _LONGEST_POINTER and bool(general.POINTS_BACK.search(text)),
         tasks=tasks,
         is_whole_list=bool(tasks) and not (tool.task or result.task),
+        mode=mode,
+        plan=_approved_plan(tool, arguments, text) if mode is Mode.ENDS else "",
+        first_line=shell.first_line if shell else _first_line(tool, arguments),
         texts=texts,
         quotable=_quotable(asked, files, result, texts, label),
         signature=hash((name, repr(meant))),
@@ -111,8 +124,7 @@ def _without_appended(text: str) -> tuple[str, str]:
 
 
 def _user_words(agents: Sequence[Agent], name: str, asked: Asked, text: str) -> str:
-    is_answer = general.is_a_question(name) or any(each.answered.match(text) for each in agents)
-    return text.strip() if is_answer or _is_refusal(agents, asked, text) else ""
+    return text.strip() if general.is_a_question(name) or _is_refusal(agents, asked, text) else ""
 
 
 def _is_refusal(agents: Sequence[Agent], asked: Asked, text: str) -> bool:
@@ -201,11 +213,11 @@ def _files(asked: Asked, result: Result, status: Status, is_silent: bool) -> Fil
     return Files(perhaps_changed=list(dict.fromkeys(paths)))
 
 
-def _label(name: str, asked: Asked, arguments: Arguments) -> str:
+def _label(name: str, asked: Asked, arguments: Arguments, working_folder: str) -> str:
     files, shell, place = asked.files, asked.shell, ""
     if shell:
         # The same command in two folders must not read as one that was run again.
-        shown, folder = [shell.command], base_name(shell.folder.rstrip("/"))
+        shown, folder = [_without_ceremony(shell.command)], base_name(shell.folder.rstrip("/"))
         is_placed = folder not in ("", ".") and asked.kind is Kind.COMMAND
         place = f" (in {clipped(folder, _LONGEST_FOLDER)})" if is_placed else ""
     elif files.changed or files.deleted:
@@ -213,7 +225,14 @@ def _label(name: str, asked: Asked, arguments: Arguments) -> str:
     else:
         given = [pair for pair in arguments if pair[1] and not pair[0].startswith(_NOT_IN_LABELS)]
         shown = [value if isinstance(value, str) else f"{key}={value}" for key, value in given]
-    return clipped(short_paths(" ".join([name, *shown])[:_LONGEST_LABEL])) + place
+    label = " ".join([name, *shown])[:_LONGEST_LABEL]
+    label = label.replace(f" {working_folder}/", " ") if working_folder and not shell else label
+    return clipped(short_paths(label)) + place
+
+
+def _without_ceremony(command: str) -> str:
+    """Return a commit with only its subject, and without the list of files that it adds."""
+    return _COMMIT.sub(r'git commit -m "\1"', command[:_LONGEST_COMMAND])
 
 
 def _quotable(
@@ -226,6 +245,18 @@ def _quotable(
     return unseen if result.was_run else ()
 
 
+def _approved_plan(tool: Tool, arguments: Arguments, text: str) -> str:
+    """The result's own copy comes first, since the user may have edited the plan."""
+    _, heading, copy = text.partition("\n## Approved Plan")
+    return copy.partition("\n")[2] if heading else "".join(texts_under(tool.plan, arguments))
+
+
+def _first_line(tool: Tool, arguments: Arguments) -> int:
+    if given := "".join(texts_under(tool.first_line, arguments)[:1]):
+        return max(int(given), 1) if given.isdecimal() and len(given) < _LONGEST_NUMBER else 0
+    return int(all(key in (tool.path, "limit") for key, _ in arguments))
+
+
 def _job(tool: Tool, arguments: Arguments, result: Result, status: Status) -> Job | None:
     handle = "".join(texts_under(tool.job, arguments)[:1])
     has_ended = result.exit_code is not None or (tool.stops_job and status is not Status.FAILED)
@@ -235,6 +266,7 @@ def _job(tool: Tool, arguments: Arguments, result: Result, status: Status) -> Jo
 def _tasks(tool: Tool, arguments: Arguments, result: Result) -> list[Task]:
     titles, states = texts_under(tool.title, arguments), texts_under(tool.state, arguments)
     if key := result.task or "".join(texts_under(tool.task, arguments)[:1]):
-        return [Task(key, "".join(titles[:1]), "".join(states[:1]))]
+        about = "".join(texts_under(tool.about, arguments)[:1])
+        return [Task(key, "".join(titles[:1]), "".join(states[:1]), about)]
     states = states if len(states) == len(titles) else [""] * len(titles)
     return [Task(str(n), *pair) for n, pair in enumerate(zip(titles, states, strict=True), 1)]

@@ -64,6 +64,14 @@ class Task(Struct, frozen=True, gc=False):
     key: str
     title: str = ""
     state: str = ""
+    about: str = ""
+
+
+class Mode(Enum):
+    """What a text says of a mode with rules of its own, such as one for planning."""
+
+    BEGINS = auto()
+    ENDS = auto()
 
 
 class Record(Struct, frozen=True, gc=False):
@@ -82,6 +90,9 @@ class Record(Struct, frozen=True, gc=False):
     points_back: bool = False  # the result only says that an earlier one still holds
     tasks: Sequence[Task] = ()
     is_whole_list: bool = False  # `tasks` replace the to-do list, and are not changes to it
+    mode: Mode | None = None
+    plan: str = ""  # that it proposed, and that the user approved
+    first_line: int = 0  # of a read, in its file; 0 if that is not known
     texts: Sequence[str] = ()  # the texts in its arguments
     quotable: Sequence[str] = ()  # those that were really written or run, and are not in the label
     signature: int = 0  # equal for calls that ask the same
@@ -121,3 +132,5 @@ class Note(Struct, frozen=True, gc=False):
     ended_jobs: Sequence[str] = ()
     changed_files: Sequence[str] = ()  # by hand, or by another program
     folder: str = ""  # the working folder
+    mode: Mode | None = None
+    has_rules: bool = False  # it gives a mode's rules, or a project's notes

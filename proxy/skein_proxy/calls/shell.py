@@ -22,6 +22,9 @@ _TOKEN = re.compile(
 )
 _NESTED = re.compile(r"\$\(([^()]*)")
 _QUOTED = re.compile(r"""(?<=['"])[^\s'"]{1,256}(?=['"])""")
+_FROM_A_LINE = re.compile(
+    r"""(?:cat|head(?: -n)?(?: -?\d+)?|sed -n ['"]?(\d{1,9}),\d+p['"]?) \S+"""
+)
 _NO_FILE = re.compile(r"^[-\d]*$|^-|[*?$\n;{}]|^/dev/")
 
 _READERS = {"cat", "zcat", "head", "tail", "nl", "sed", "awk", "Get-Content"}
@@ -59,6 +62,7 @@ class Shell(Struct, frozen=True, gc=False):
     may_not_match: bool = False  # exit code 1 may only say that nothing was found
     changes_folder: bool = False
     milestone: Milestone | None = None
+    first_line: int = 0  # where its output begins in the file that it reads, if that is plain
 
 
 class _Program(Struct):
@@ -116,6 +120,7 @@ def read_command(parts: Sequence[str], folder: str = "") -> Shell:
         ),
         hides_exit_code=hides_exit_code,
         may_not_match=bool(_MATCHERS.intersection(names[-1:] if hides_exit_code else names)),
+        first_line=int(whole[1] or 1) if (whole := _FROM_A_LINE.fullmatch(command)) else 0,
         changes_folder=bool(moved) or "cd" in names,
         milestone=next((_MILESTONES[name] for name in names[::-1] if name in _MILESTONES), None),
     )

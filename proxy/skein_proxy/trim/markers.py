@@ -5,6 +5,7 @@ from skein_proxy.trim.conversation import Conversation
 # Gaps. Only a read can harmlessly be made again, and only a file can be written back.
 GAP = "[...]"
 MISSING = "[... Text is missing here. ...]"
+LINES_MISSING = "[... lines {}-{} ...]"
 PASTE_MISSING = "[... Text is missing here. Never write this back as it stands. ...]"
 FILE_MISSING = (
     "[... Text is missing here. Read it again if you need it. "
@@ -12,7 +13,7 @@ FILE_MISSING = (
 )
 MEDIA_REMOVED = "[An attachment is missing here, to save context.]"
 REPLY_SHORTENED = "[Your message above was shortened.]"
-STEPS_MISSING = "[Earlier steps are missing here, to save context.]"
+STEPS_MISSING = "[Some steps are missing here, to save context.]"
 TURNS_MISSING = (
     "[Later turns are missing here, to save context. "
     "They may have finished or withdrawn this request.]"
@@ -27,6 +28,10 @@ FAILED = "FAILED"
 INDENT = "  "  # before each line that came from a tool or went into a file
 
 # The working set.
+TO_DO = "[Your to-do list:]"
+NOT_STARTED = "pending"
+DOCUMENT = "[From {}, with your edits so far:]"
+APPROVED_PLAN = "[The plan that the user approved:]"
 FILES_CHANGED = "[Files changed so far:"
 PERHAPS_CHANGED = "[Files perhaps changed:"
 DELETED = "[Files deleted:"

@@ -33,7 +33,10 @@ class Policy(Struct, frozen=True):
     later_edits: float = 1 / 16  # of files whose reads are in view
     later_edits_held: float = 1 / 32
     verdicts: float = 1 / 16  # the latest of the tests, a commit and a push
-    steering: float = 1 / 4
+    orders: float = 1 / 5  # with the to-do list, running jobs and the agent's summary
+    orders_held: float = 1 / 8  # of those, what stays beside long texts that fill the room
+    named_files: float = 1 / 8  # of code, that the user named
+    last_replies: float = 1 / 2  # in a chat that has moved on from a paste
     journal: float = 0.36  # with the user's words; past that it is thinned
     journal_held: float = 1 / 7  # of the journal, what stays beside long texts that fill the room
     parallel: float = 1 / 3  # the lines for the newest step's calls, if it is folded in part
@@ -59,8 +62,21 @@ class Policy(Struct, frozen=True):
     least_fill: float = 0.53  # a cut fills this much at least, with whole turns if need be
     rung: float = 0.99  # the room is rounded down to a power of this
 
+    # An order's claim to room, against that of the newest of its kind.
+    earlier_order: float = 0.4  # what is left of it after each later one of its kind,
+    order_fading: float = 0.85  # and after each task that was finished since
+    report_as_plan: float = 0.3  # a reply that ended some work is less likely to be a plan
+    least_order: float = 0.15  # below this it is no longer in force
+    paste_requests: int = 8  # after so many, a paste of prose gives way to the last replies
+
+    # The worth of a sentence in an order.
+    in_focus: float = 6.0  # in the section that is being worked on
+    binding: float = 3.0  # added, if it forbids or requires something
+    example: float = 0.2  # code, and items that are ticked off
+
     # The worth of a token in the journal, against one of a short reply.
     said: float = 1.25  # the user's words, and the model's between calls
+    noted: float = 0.5  # the agent's notes and skills, beyond what is kept of them as orders
     edge: float = 1.5  # a message's first and last sentence
     asked: float = 5.0  # the same in a long message of the user's
     failure: float = 2.5  # a failed call's line
@@ -70,6 +86,8 @@ class Policy(Struct, frozen=True):
     code: float = 0.4  # code inside a message
     quote: float = 0.6  # lines of a result or an edit
     specific: float = 1.5  # a sentence with a name, a number or a reason in it
+    announcing: float = 0.3  # a sentence that only says what the next call will do
+    milestone: float = 2.5  # the line of a commit or a push
     length_power: float = -0.2  # of a long text's length
     half_life: float = 500  # turns
 

@@ -28,7 +28,10 @@ class Reason(Enum):
     WORDS = Fate.KEPT, "The user's words and later instructions are kept."
     LEAD = Fate.KEPT, "The user's next message answers it."
     LONG_TEXT = Fate.KEPT, "At the last cut, it had one of the two newest long texts."
-    STEERING = Fate.KEPT, "It steers the work, as a to-do list or a document that you named does."
+    STEERING = (
+        Fate.KEPT,
+        "It is an order that is in force, such as a skill, a plan or a named file.",
+    )
     JOURNAL = Fate.KEPT, "It is part of the journal."
     CARRIER = Fate.KEPT, "Its step holds the journal of the steps around it."
     RECENT = Fate.KEPT, "There is room for it."
@@ -44,6 +47,10 @@ class Reason(Enum):
     PARTED = Fate.MASKED, "It held both results and words, and only one of the two is left."
     SOME_CALLS = Fate.MASKED, "Its step has more parallel calls than fit, so only some are left."
     OLD_TEXT = Fate.SHORTENED, "Only some of its sentences were kept."
+    ORDER_IN_PART = (
+        Fate.SHORTENED,
+        "It is a long order, so its rules and its current part were kept.",
+    )
     REPLACED = Fate.SHORTENED, "The lines that a later edit replaced were left out."
     LISTS = Fate.SHORTENED, "The long entries in its list of skills or sub-agents were shortened."
     TOO_LARGE = Fate.SHORTENED, "It does not fit whole, even with the old steps gone."

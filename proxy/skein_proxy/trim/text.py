@@ -24,6 +24,9 @@ _BASE64_MIX = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{40}|(?<=base64,)")
 _ALARMS = ("rror", "ERROR", "FAIL", "atal", "panic")
 CODE = re.compile(r"[{};,(]\s*$| = |^\W*(?:return|import|def|from|if .*:$)\b|\):\s*$")
 _FENCED = re.compile(r"^ *```.*?^ *```[ \t]*\n?", re.MULTILINE | re.DOTALL)
+_WORDS_IN_A_ROW = re.compile(r"(?:\b[^\W\d_]+,? ){3}[^\W\d_]|[\u3040-\u9fff]{4}")
+_ENDS_AS_CODE = re.compile(r"[{};(]\s*$|^\s*(?://|/?\*[ */]*$)")
+_PROSE_SHARE = 0.5  # of the characters
 _WHOLE_LINE = 160  # characters. A shorter line is never split.
 _SAMPLED = 100  # lines, of which
 _CODE_SHARE = 0.25  # this share must look like code
@@ -73,6 +76,16 @@ def is_code(parts: Sequence[str]) -> bool:
     """Whether these lines are source code, as opposed to prose or a program's output."""
     sample = parts[:: len(parts) // _SAMPLED + 1]
     return sum(bool(CODE.search(part)) for part in sample) > len(sample) * _CODE_SHARE
+
+
+def is_prose(text: str) -> bool:
+    """Whether a text is mostly written for people, as opposed to code, data or a log."""
+    rows = [row for row in _FENCED.sub("", text[: POLICY.most_read]).split("\n") if row.strip()]
+    sample = [row[:GLANCE] for row in rows[:: len(rows) // _SAMPLED + 1]]
+    said = sum(
+        len(row) for row in sample if _WORDS_IN_A_ROW.search(row) and not _ENDS_AS_CODE.search(row)
+    )
+    return said > sum(map(len, sample)) * _PROSE_SHARE
 
 
 def _sentences(text: str, start: int, end: int, longest: int) -> Iterator[Span]:

@@ -61,10 +61,10 @@ AGENT = Agent(
         "Skill": Tool(Kind.LOAD),
         "ToolSearch": Tool(Kind.LOAD),
         "TodoWrite": Tool(Kind.TODO, title="content", state="status"),
-        "TaskCreate": Tool(Kind.TODO, title="subject"),
+        "TaskCreate": Tool(Kind.TODO, title="subject", about="description"),
         "TaskUpdate": Tool(Kind.TODO, title="subject", state="status", task="taskId"),
         "AskUserQuestion": Tool(Kind.OTHER),
-        "ExitPlanMode": Tool(Kind.OTHER),
+        "ExitPlanMode": Tool(Kind.OTHER, plan="plan"),
     },
     open_result=_open_result,
     edit_made=wordings(r"The file .+ has been updated", "File created successfully at: "),
@@ -76,7 +76,9 @@ AGENT = Agent(
         r"Permission to use [^\n]+ has been denied",
     ),
     refused=wordings("The user doesn't want to proceed with this tool use"),
-    answered=wordings("User has approved your plan"),
+    mode_begins=wordings("Plan mode (?:is|still) active", "^Entered plan mode"),
+    mode_ends=wordings("You have exited plan mode", "^User has approved (?:your plan|exiting)"),
+    project_notes=wordings(r"Contents of \S+\.md\b"),
     keeps_folder=True,
     authors=(
         # Qwen Code's notifications have this form too, and give a shell job a result.
@@ -91,6 +93,7 @@ AGENT = Agent(
         (wordings(r"\[Request interrupted by user[^\n]*\]$", r"Tool loaded\.$"), Author.AGENT),
     ),
     folder=re.compile(r"Primary working directory: (.+)"),
+    report=re.compile(r"\n<result>(.*)</result>", re.DOTALL),
     listing=re.compile(
         r"^(?:The following skills are available for use with the Skill tool"
         r"|Available agent types for the Agent tool):\n+((?:.+\n?)+)",

@@ -52,6 +52,7 @@ AGENT = Agent(
         (wordings("<skill>"), Author.SKILL),
         (wordings(r"# AGENTS\.md instructions", "<user_shell_command>"), Author.AGENT),
     ),
+    project_notes=wordings(r"^# AGENTS\.md instructions"),
     listing=re.compile(r"### Available skills\n((?:- .+\n)+)"),
     folder=re.compile(r"<environment_context>\s*<cwd>(.+)</cwd>"),
 )

@@ -55,6 +55,8 @@ AGENT = Agent(
         "The user has specified a rule which prevents you",
     ),
     refused=wordings("The user rejected permission to use this specific tool call"),
+    mode_begins=wordings("Plan Mode - System Reminder"),
+    mode_ends=wordings("Your operational mode has changed from plan to build"),
     authors=((wordings("<skill_content name="), Author.SKILL),),
     folder=re.compile(r"<env>\n *Working directory: (.+)"),
 )

@@ -24,7 +24,7 @@ def _open_result(tool: Tool, text: str) -> Result | None:
 AGENT = Agent(
     "pi",
     tools={
-        "read": Tool(Kind.READ, "path"),
+        "read": Tool(Kind.READ, "path", first_line="offset"),
         "edit": Tool(Kind.EDIT, "path", "oldText", "newText"),
         "write": Tool(Kind.EDIT, "path", whole="content"),
         "bash": Tool(Kind.COMMAND, command="command"),

@@ -4,7 +4,7 @@ A proposal includes whatever else the prompt needs to stay whole and true. For e
 needs its message, and a quotation needs its call's line. No method here changes anything.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,12 +15,13 @@ from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Candidates, Entry, Form, closing_of
 from skein_proxy.trim.material.rank import Ranking, Stock
 from skein_proxy.trim.material.recall import Library
-from skein_proxy.trim.material.selection import Carrier, Keep, Selection, Thing, edit_of
+from skein_proxy.trim.material.selection import Carrier, Keep, Quoted, Selection, Thing, edit_of
 from skein_proxy.trim.material.shorten import shorten_arguments, shorten_text
 from skein_proxy.trim.report import Edit, Reason
 from skein_proxy.trim.size import UNLIMITED, Size, bulk
 
 Proposal = list[Keep]
+Proposals = Iterator[Proposal]
 
 _CARRIER_BYTES = 160  # of the guard's, for a carrier's two messages
 _REQUEST_END = 320  # characters
@@ -101,6 +102,8 @@ class Draft(Selection):
         proposal = [Keep(entry, entry.size), *(self.entry(entry.heading) if entry.heading else ())]
         if turn.voice is not Voice.WORK:
             return proposal + self.minimal(turn)
+        if entry.form is Form.LINE and entry.call and entry.call.repeats:
+            proposal += self.entry(self.entries_of(entry.call.repeats)[0])
         call = entry.call if has_sequels and entry.form is Form.LINE else None
         if call and not call.record.only_looks:
             proposal += self._sequels(call)
@@ -121,8 +124,11 @@ class Draft(Selection):
         items = {each.earlier or each for each in self.kept if isinstance(each, Item)}
         turns = (each for each in self.kept if isinstance(each, Turn))
         items.update(call.given for turn in turns for call in turn.calls if call.given)
+        quoted = {each.call for each in self.kept if isinstance(each, Quoted)}
         return {
-            each for each in self.stock.blocks if each.source.item in items or each in self.kept
+            each
+            for each in self.stock.blocks
+            if each.source.item in items or each in self.kept or each.source.call in quoted
         }
 
     def _sequels(self, call: Call) -> Proposal:

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from skein_proxy.calls.record import Author
-from skein_proxy.calls.record import Kind as CallKind
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import REASONING, Kind
-from skein_proxy.trim.cut.draft import Draft, Proposal
+from skein_proxy.trim.cut.draft import Draft, Proposal, Proposals
 from skein_proxy.trim.history.steps import Item, Turn, Voice
 from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Entry, Form, entries_of
@@ -21,11 +20,7 @@ from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import Size, bulk, json_bytes
 
-Proposals = Iterator[Proposal]
-
 _NEWEST = 100  # notes, or edits, that a pass looks at
-_MOST_JOBS = 8
-_VERY_SHORT = 160  # characters of a request
 _SMALL_ENTRY = 160  # characters. If one of these does not fit, the budget is spent.
 _RECALL_FRAME = 8  # tokens around a recalled passage
 _HEADING = Size(20, 160)  # the line that says where an excerpt is from
@@ -64,7 +59,7 @@ def frame(draft: Draft) -> Proposals:
         (turn for turn in turns if turn.interrupts and turn not in facts.newest), Kind.MEDIA
     )
     items = [item for turn in turns for item in turn.items if item.kind not in REASONING]
-    items = [item for item in items if item not in old]
+    items = [item for item in items if not (item in old or facts.gives_way(item))]
     images = [item for item in reversed(items) if item.kind is Kind.MEDIA]
     for proposal in (list(map(draft.item, items)), [_as_before(draft, item) for item in items]):
         if draft.fits(proposal):
@@ -72,7 +67,7 @@ def frame(draft: Draft) -> Proposals:
             return
     # What the user sent stays whole while it takes no more than half.
     requests = [turn for turn in turns if turn.voice is Voice.REQUEST]
-    asked = list(map(draft.item, _items(requests, Kind.TEXT)))
+    asked = [draft.item(item) for item in _items(requests, Kind.TEXT) if item in items]
     attached = (item for item in images if facts.turns[item.turn] in requests)
     for proposal in (asked, *([draft.item(item)] for item in attached)):
         if draft.cost(proposal).within(draft.left * (1 / 2)):
@@ -145,23 +140,14 @@ def long_texts(draft: Draft) -> Proposals:
             yield [*minimal, draft.fitted(item, extra)]
 
 
-def steering(draft: Draft) -> Proposals:
-    """An agreed plan, running jobs, the agent's summary, named files, to-do lists and skills."""
+def last_replies(draft: Draft) -> Proposals:
+    """Once an old paste of prose has given way: the last few replies, and then that paste."""
     facts = draft.facts
-    # A very short request leans on the reply before it.
-    plans = (turn.lead for turn in facts.latest[:1] if len(turn.text) <= _VERY_SHORT)
-    for plan in (each for each in plans if each and each.voice is Voice.REPLY):
-        if facts.is_small(draft.cost(proposal := draft.entries(entries_of(plan)))):
-            yield proposal
-    for call in islice(reversed(facts.jobs.values()), _MOST_JOBS):
-        yield draft.entries(draft.entries_of(call))
-    yield draft.entries(entries_of(facts.summary)) if facts.summary else []
-    others = sorted(
-        facts.steering.values(), key=lambda call: call.record.kind in (CallKind.TODO, CallKind.LOAD)
-    )
-    for call in (*reversed(facts.documents.values()), *reversed(others)):
-        if not facts.files.is_superseded(call):
-            yield draft.whole(facts.turns[call.turn], call.results)
+    pastes = [item for item in _items(facts.task(), Kind.TEXT) if facts.gives_way(item)]
+    if pastes := [item for item in pastes if item.author is Author.USER]:
+        turns = reversed(facts.turns[-POLICY.recent_turns :])
+        yield from (draft.whole(turn) for turn in turns if turn.voice is Voice.REPLY)
+        yield from ([draft.item(item)] for item in pastes)
 
 
 def milestones(draft: Draft) -> Proposals:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from skein_proxy.trim.cut import passes
-from skein_proxy.trim.cut.draft import Draft
+from skein_proxy.trim.cut import order_passes, passes
+from skein_proxy.trim.cut.draft import Draft, Proposals
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import UNLIMITED
@@ -14,7 +14,7 @@ from skein_proxy.trim.size import UNLIMITED
 class Row(Struct, frozen=True):
     """A pass and its budget. The three sizes are shares of the room."""
 
-    propose: Callable[[Draft], passes.Proposals]
+    propose: Callable[[Draft], Proposals]
     reason: Reason  # for the report
     max_share: float = 1  # what the pass may take, in this row and any earlier one
     fill_to: float | None = 1  # how full it may make the prompt (None is DEPTH),
@@ -22,7 +22,7 @@ class Row(Struct, frozen=True):
     misses: int = 8  # the pass ends after this many proposals in a row that do not fit
     is_soft: bool = False  # in a nearly empty prompt, half of a proposal may pass the budget
     # Another pass whose spending counts against `max_share`.
-    shares_with: Callable[[Draft], passes.Proposals] | None = None
+    shares_with: Callable[[Draft], Proposals] | None = None
 
 
 ROOMY = 1 - POLICY.freed  # as full as a prompt may be and still have room for the next turns
@@ -52,7 +52,22 @@ TABLE = (
     ),
     # What steers the work, and its story.
     Row(passes.milestones, Reason.JOURNAL, max_share=POLICY.verdicts, fill_to=1 - POLICY.slack),
-    Row(passes.steering, Reason.STEERING, max_share=POLICY.steering, fill_to=POLICY.spare),
+    Row(passes.last_replies, Reason.RECENT, max_share=POLICY.last_replies, fill_to=ROOMY),
+    Row(
+        order_passes.steering,
+        Reason.STEERING,
+        max_share=POLICY.orders,
+        fill_to=1 - POLICY.slack,
+    ),
+    Row(
+        order_passes.orders,
+        Reason.STEERING,
+        max_share=POLICY.orders,
+        fill_to=POLICY.spare,
+        min_share=POLICY.orders_held,
+        shares_with=order_passes.steering,
+    ),
+    Row(order_passes.named_files, Reason.STEERING, POLICY.named_files, fill_to=POLICY.spare),
     Row(
         passes.later_changes,
         Reason.JOURNAL,

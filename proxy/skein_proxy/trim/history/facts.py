@@ -6,23 +6,24 @@ from bisect import bisect_right
 from collections.abc import Container, Sequence
 from operator import attrgetter
 
-from skein_proxy.calls.authors import read_note
+from skein_proxy.calls.authors import mode_in, read_note
 from skein_proxy.calls.paths import base_name, resolved
-from skein_proxy.calls.record import Author, Change, Milestone
+from skein_proxy.calls.record import Author, Change, Milestone, Mode, Note
 from skein_proxy.calls.record import Kind as CallKind
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.history.files import Files
+from skein_proxy.trim.history.orders import Orders
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
-from skein_proxy.trim.names import files_in
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import UNLIMITED, Size
-from skein_proxy.trim.text import GLANCE, is_code
+from skein_proxy.trim.text import GLANCE, is_prose
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _EVERY_ROW = range(UNLIMITED)
 _LAST_MESSAGES = 8  # of the newest step's user and system messages, which can be any number
 _LONG_TEXTS = 8  # that are remembered beside the newest
 _LAST_REQUESTS = 8  # in which a file's name is looked for, beside the task
+_MOST_FILES = 8  # of one read
 _SHORTEST_SUMMARY = 320  # characters
 
 
@@ -43,8 +44,8 @@ class Facts:
         self.summary: Turn | None = None  # a plain first reply, where agents put their summary
         self.notes: dict[str, Turn] = {}  # by their text without its numbers, oldest first
         self.relayed: dict[str, Call] = {}  # the user's words in results, likewise
-        self.documents: dict[str, Call] = {}  # the newest read of each file that the user named
-        self.steering: dict[str, Call] = {}  # the newest small call of each unusual tool
+        self.named: dict[str, Call] = {}  # the newest read of each file of code that the user named
+        self.orders = Orders()
         self.jobs: dict[str, Call] = {}  # the call that started each running job, by its id
         self.milestones: dict[Milestone, Call] = {}  # the latest of each
         self.next_success: dict[Call, Call] = {}  # for each failed command
@@ -56,6 +57,7 @@ class Facts:
         self._hidden = Size()  # how much of that the template will hide once the user speaks
         self._long_texts: list[Item] = []  # the last few distinct ones, newest first
         self._opening = 0  # how many requests came before the first reply
+        self._last_call: Call | None = None
         self._failures: list[Call] = []  # the commands since the last that did not fail
         self._captions: set[tuple[str, ...]] = set()  # the first words beside each tool's image
         self._runs: dict[int, Call] = {}  # each distinct call's last full result
@@ -65,7 +67,7 @@ class Facts:
         """A copy that can grow by itself."""
         twin = copy.copy(self)
         for name, value in vars(self).items():
-            if isinstance(value, list | dict | set | Files):
+            if isinstance(value, list | dict | set | Files | Orders):
                 setattr(twin, name, value.copy())
         return twin
 
@@ -85,6 +87,9 @@ class Facts:
             elif turn.voice is Voice.REPLY:
                 is_first = turn.number == self._opening and len(turn.text) > _SHORTEST_SUMMARY
                 self.summary, self.unanswered = turn if is_first else self.summary, turn
+            for item in turn.items:
+                item.turn = turn.number
+            self.orders.add_turn(turn)
             self._add_notes(turn)
             for call in turn.calls:
                 self._add_call(turn, call)
@@ -116,12 +121,25 @@ class Facts:
 
         def holds(item: Item) -> bool:
             call = self.call_of(item)
+            if self.gives_way(item):
+                return False
             if call is None or self.turns[item.turn] in self.newest:
                 return self.turns[item.turn] not in task
             can_be_whole = (item.earlier or item).size.within(room * (1 + POLICY.slack))
             return can_be_whole and not (self.files.is_superseded(call) or self.is_outdated(call))
 
         return list(filter(holds, self._long_texts))
+
+    def gives_way(self, item: Item) -> bool:
+        """Return True for a long text that has ended: a mode's rules, or a paste of prose long ago."""
+        if item in self.orders.ended:
+            return True
+        later = len(self.requests) - bisect_right(
+            self.requests, item.turn, key=attrgetter("number")
+        )
+        is_old = item.kind is Kind.TEXT and later >= POLICY.paste_requests
+        is_paste = is_old and item.author is Author.USER and len(item.text) > POLICY.long
+        return is_paste and not self.has_calls and is_prose(item.text)
 
     def call_of(self, result: Item) -> Call | None:
         return self.turns[result.turn].call_of(result)
@@ -176,28 +194,41 @@ class Facts:
         self.latest = [turn] if is_new else [*self.latest[:1], turn]
         if turn.is_short_request:
             self.short_requests.append(turn)
-        # A document that the model wrote, and the user then names, is an agreed plan.
-        for name in files_in(turn.text) if len(turn.text) <= POLICY.short else ():
-            write = self.files.last_whole_write(name)
-            if write and not is_code(write.record.files.changed[0].new.split("\n")):
-                self.documents.setdefault(name, write)
 
     def _add_notes(self, turn: Turn) -> None:
         for item in turn.items:
             if item.kind is Kind.TEXT and item.author is not Author.USER:
                 note = read_note(item.text, item.author)
                 self.files.add_note(note, turn.number, self.calls)
+                self._add_mode(note, turn, item)
                 for job in note.ended_jobs:
                     self.jobs.pop(job, None)
 
+    def _add_mode(self, note: Note, turn: Turn, item: Item) -> None:
+        """A note that is a message of its own is kept among the notes, and not as an order."""
+        self.orders.add_note(note.mode, item, note.has_rules and turn.voice is Voice.REQUEST)
+        if note.mode is Mode.ENDS:
+            self._drop_ended()
+
+    def _drop_ended(self) -> None:
+        ended = self.orders.ended
+        self.notes = {key: turn for key, turn in self.notes.items() if not ended >= set(turn.items)}
+        self.relayed = {
+            key: call for key, call in self.relayed.items() if mode_in(key) is not Mode.BEGINS
+        }
+
     def _add_call(self, turn: Turn, call: Call) -> None:
-        call.turn, call.number = turn.number, self.calls
+        call.turn, call.number, call.folder = turn.number, self.calls, self.files.folder
         self.calls += 1
         self.has_calls |= bool(call.name)
         record = call.record
         if call.results:
             self._add_run(call)
         self.files.add(call)
+        self.orders.add_call(call)
+        if record.mode is Mode.ENDS:
+            self._drop_ended()
+        self._link_repeat(turn, call)
         if call.relayed:
             self._add_relayed(call)
         if record.job and record.job.has_ended:
@@ -208,8 +239,16 @@ class Facts:
             self._add_command(call)
         elif record.kind is CallKind.READ:
             self._add_read(call)
-        elif record.kind not in (CallKind.EDIT, CallKind.SEARCH) and self.is_small(_size_of(call)):
-            self.steering[record.label if record.kind is CallKind.LOAD else call.name] = call
+
+    def _link_repeat(self, turn: Turn, call: Call) -> None:
+        """Edits of one file that follow each other, with no words between them, share a line."""
+        last, self._last_call, record = self._last_call, call, call.record
+        is_next = last and (
+            last.turn == turn.number or (last.turn == turn.number - 1 and not turn.text)
+        )
+        if last and is_next and record.files.changed and last.record.files.changed:
+            is_same = (last.record.label, last.record.headline) == (record.label, record.headline)
+            call.repeats = (last.repeats or last) if is_same else None
 
     def _add_command(self, call: Call) -> None:
         record = call.record
@@ -222,27 +261,22 @@ class Facts:
             self._failures = []
 
     def _add_read(self, call: Call) -> None:
-        """Record a read of a file that the user named. Each part of a document counts.
-
-        A long request names many files in passing, so there only documents count.
-        """
-        requests, body = [*self.task(), *self.requests[-_LAST_REQUESTS:]], call.record.body
-        for name in map(base_name, call.record.files.read[:_LAST_REQUESTS]):
-            naming = [
-                turn for turn in requests if "." in name and name.lower() in turn.once(_lowered)
-            ]
-            if not naming:
-                continue
-            is_document = not is_code(body[: POLICY.most_read].split("\n"))
-            is_named = is_document or any(len(turn.text) <= POLICY.short for turn in naming)
-            known = self.documents.get(name, call)
+        """Record a read of a file that a short request named. Documents are orders instead."""
+        requests = [*self.task(), *self.requests[-_LAST_REQUESTS:]]
+        words = [
+            item.text.lower()
+            for turn in requests
+            for item in turn.items
+            if len(item.text) <= POLICY.short
+        ]
+        for name in map(base_name, call.record.files.read[:_MOST_FILES]):
+            is_named = "." in name and any(name.lower() in text for text in words)
             # A call that gives far less than the last read did is a glance.
-            if is_named and _size_of(call).tokens * 2 > _size_of(known).tokens:
-                lines = known.record.body.split("\n")
-                is_other_part = lines[len(lines) // 2] not in body
-                if is_document and is_other_part and not self.is_outdated(known):
-                    self.documents[f"{name} {known.record.signature}"] = known
-                self.documents[name] = call
+            is_full = (
+                is_named and _size_of(call).tokens * 2 > _size_of(self.named.get(name, call)).tokens
+            )
+            if is_full and not any(order.call is call for order in self.orders.all):
+                self.named[name] = call
 
     def _add_run(self, call: Call) -> None:
         """Record a call's result, or link it to the earlier one if it only says "unchanged"."""
@@ -286,16 +320,12 @@ class Facts:
     def _add_items(self, turn: Turn) -> None:
         """Index a turn's long texts: results, pastes, and a reply that takes most of the room."""
         for item in turn.items:
-            item.turn, text = turn.number, (item.earlier or item).text
+            text = (item.earlier or item).text
             is_theirs = item.kind is Kind.RESULT or turn.voice is Voice.REQUEST
             is_vast = turn.is_the_models(item) and item.size.share_of(self.room) > POLICY.vast
             if len(text) > POLICY.long and (is_theirs or (is_vast and not turn.calls)):
                 others = [each for each in self._long_texts if (each.earlier or each).text != text]
                 self._long_texts = [item, *others[:_LONG_TEXTS]]
-
-
-def _lowered(turn: Turn) -> str:
-    return turn.text[: POLICY.most_read].lower()
 
 
 def _size_of(call: Call) -> Size:

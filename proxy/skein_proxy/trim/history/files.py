@@ -116,11 +116,8 @@ class Files:
         is_gone = is_one_file and any(event.state is State.DELETED for event in events)
         return is_gone or len(events) > _MOST_CHANGES
 
-    def last_whole_write(self, name: str) -> Call | None:
-        calls = reversed(self._texts.get(name, ()))
-        return next(
-            (c for c in calls if any(each.old is None for each in c.record.files.changed)), None
-        )
+    def is_deleted(self, call: Call) -> bool:
+        return any(event.state is State.DELETED for event in islice(self.since(call), 1))
 
     def _add(
         self,

@@ -84,6 +84,7 @@ class Call:
     turn: int = 0  # its turn's number
     number: int = 0  # its place among all calls
     folder: str = ""  # the working folder that its relative paths are in, if that is known
+    repeats: "Call | None" = None  # the first of a silent run of calls with this same line
     start: int = 0  # where a written call begins in the reply's text
     # For each of its texts, the rows that some later events replaced. See `files`.
     replaced: dict[object, tuple[object, Set[int]]] = field(default_factory=dict)
@@ -99,7 +100,9 @@ class Call:
             name, arguments = self.name, [("input", given.text)]
         else:
             name, arguments = self.name, arguments_in(given.text) if given else []
-        record = read_call(name, arguments, text, any(item.is_error for item in self.results))
+        record = read_call(
+            name, arguments, text, any(item.is_error for item in self.results), self.folder
+        )
         if len(self.results) == 1 and not record.user_words and record.body != self.results[0].text:
             self.results[0].body = record.body
         return record

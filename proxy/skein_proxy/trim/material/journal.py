@@ -8,29 +8,32 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from skein_proxy.calls.authors import report_in
 from skein_proxy.calls.headlines import clipped
-from skein_proxy.calls.record import Change
+from skein_proxy.calls.record import Author, Change, Milestone
 from skein_proxy.calls.record import Kind as CallKind
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.history.facts import Facts
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
+from skein_proxy.trim.material.outline import outline
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.text import CODE, GLANCE, Span, is_code, prose
+from skein_proxy.trim.text import CODE, GLANCE, Span, is_code
 
-_HEADING = re.compile(r"\s*(?:#+ .*|\*\*.*\*\*|.*:)\s*")
-_LISTED = re.compile(r"\s*(?:[-*+]|\d+[.)]) |\s*```")
-# A name, a number, or a reason.
-_SPECIFIC = re.compile(
-    r"`|\d|[a-z][A-Z_]|\b(?:because|since|so|but|instead|cause|found|revert\w*)\b"
+_REASON = re.compile(r"\b(?:because|since|so|but|instead|cause|found|revert\w*)\b")
+_SPECIFIC = re.compile(rf"`|\d|[a-z][A-Z_]|{_REASON.pattern}")  # a name, a number, or a reason
+_ANNOUNCES = re.compile(
+    r"\s*(?:(?:Now|Next|First|OK|Okay|Good|Great|Perfect)[,.!]? ?)*"
+    r"(?:(?:[Ll]et me|[Ll]et's|I(?:['\u2019]ll| will| need to)) (?:also |now |first )?"
+    r"(?:read|check|look|see|run|verify|search|find|inspect|examine|start)\b|\s*$)"
 )
 _NO_DIGITS = dict.fromkeys(b"0123456789")
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+ [^\W\d_]+ [^\W\d_]+|[^\x00-\x7f]{2}|\?$")
 _DECLARES = re.compile(
     r"\+\s*(?:(?:export|pub|public|async) )*(?:def|fn|func|function|class|type|interface|struct) "
 )
-_MOST_SENTENCES = 2000  # of one text, half from each end
+_SAMPLED_LINES = 2000
 _ONE_WORD = 24  # characters
 _CLOSING = 160  # characters at a reply's end
 _CLOSING_TOKENS = 160  # in one sentence of that end
@@ -98,13 +101,20 @@ def _entries(turn: Turn) -> Sequence[Entry]:
     entries: list[Entry] = []
     for item in (each for each in turn.items if each.kind is Kind.TEXT):
         end = turn.calls[0].start if turn.is_call(item) else len(item.text)
-        entries += _sentences(Form.SENTENCE, item, None, (0, end), worth, edge)
+        if item.author is Author.SUB_AGENT:
+            entries += _sentences(Form.SENTENCE, item, None, report_in(item.text), 1)
+        elif item.author is Author.USER:
+            entries += _sentences(Form.SENTENCE, item, None, (0, end), worth, edge)
+        else:
+            entries += _sentences(Form.SENTENCE, item, None, (0, end), POLICY.noted, 1)
     return entries + [entry for call in turn.calls for entry in _of_call(call, turn.items[0])]
 
 
 def _is_true(facts: Facts, entry: Entry) -> bool:
     """Return False for a quotation with a line that a later edit replaced."""
     call, change = entry.call, entry.change
+    if entry.item in facts.orders.ended:
+        return False
     if entry.form is not Form.QUOTE or not (call and call.places):
         return True
     rows = facts.files.replaced(call, change or entry.item)
@@ -119,7 +129,8 @@ def closing_of(reply: Turn) -> list[Entry]:
     entries = [
         each for each in entries_of(reply)[-_LAST_SENTENCES:] if each.size.tokens <= _CLOSING_TOKENS
     ]
-    said = [entry for entry in entries if "```" not in entry.text] or entries
+    lead_ins = {entry.heading for entry in entries if "```" in entry.text}
+    said = [each for each in entries if "```" not in each.text and each not in lead_ins] or entries
     return [
         each for each in said if each is said[-1] or 0 < said[-1].span[1] - each.span[0] <= _CLOSING
     ]
@@ -142,12 +153,17 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
     record, given = call.record, call.given or first
     result = call.main_result or given
     worth = POLICY.changing if record.written_paths else POLICY.looking if record.only_looks else 1
+    worth = POLICY.milestone if record.milestone in (Milestone.COMMIT, Milestone.PUSH) else worth
     worth = POLICY.failure if record.has_failed else worth
+    # The to-do list and the skills are kept as orders.
+    is_kept_elsewhere = record.kind in (CallKind.TODO, CallKind.LOAD)
     text = f"{record.label}: {ending_of(call)}".removesuffix(": ")
     # A path's short words take more tokens than their letters suggest, and an estimate that is
     # too low costs a second plan.
-    yield (line := Entry(Form.LINE, result, call, text, _size(given, text) + Size(1), worth))
-    worth = POLICY.quote * (POLICY.failure if record.has_failed else 1)
+    size = Size() if call.repeats else _size(given, text) + Size(1)
+    worth = 0 if is_kept_elsewhere or call.repeats else worth
+    yield (line := Entry(Form.LINE, result, call, text, size, worth))
+    worth = POLICY.quote * (POLICY.failure if record.has_failed else not is_kept_elsewhere)
     if record.kind is CallKind.SUB_AGENT and not (record.is_whole or record.has_failed):
         yield from _sentences(Form.SENTENCE, result, line, (0, len(result.plain)), 1)
     elif text := "\n".join(record.details):
@@ -171,31 +187,35 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
 
 def _sentences(
     form: Form, item: Item, line: Entry | None, span: Span, worth: float, edge: float = POLICY.edge
-) -> Iterator[Entry]:
-    """Yield an entry for each sentence in a span. In a result, `line` is its call's entry.
+) -> list[Entry]:
+    """Return an entry for each sentence in a span. In a result, `line` is its call's entry.
 
-    A heading holds for the sentence after it, and for a list or a block of code after that.
+    A heading or a lead-in has no worth of its own. It comes with what stands under it.
     """
     offset, text = span[0], source_of(form, item)[span[0] : span[1]].rstrip()
-    spans, is_source = list(prose(text)), is_code(text.split("\n", _MOST_SENTENCES))
-    del spans[_MOST_SENTENCES // 2 : -_MOST_SENTENCES // 2]
+    sentences, is_source = outline(text), is_code(text.split("\n", _SAMPLED_LINES))
     worth *= max(len(text) / POLICY.short, 1) ** POLICY.length_power
-    heading, call = line, line.call if line else None
-    for start, end in spans:
-        part, span = text[start:end], (offset + start, offset + end)
-        is_listed, is_heading = _LISTED.match(part), _HEADING.fullmatch(part[:GLANCE])
-        is_past = heading and heading.span[1] < span[0] and text[start - 1] == "\n"
-        heading = line if (is_past or is_heading) and not is_listed else heading
+    parents, entries = {each.parent for each in sentences}, list[Entry]()
+    passed_on = 0.0  # by a lead-in, to the sentence after it
+    for at, sentence in enumerate(sentences):
+        (start, end), part = sentence.span, sentence.text
         factor = POLICY.specific if _SPECIFIC.search(part) else 1
         factor *= edge if start == 0 or end == len(text) else 1
-        if "```" in part or CODE.search(part) or (len(text) < _ONE_WORD and " " not in text):
+        if sentence.is_code or CODE.search(part) or (len(text) < _ONE_WORD and " " not in text):
             factor = POLICY.code
         if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, GLANCE):
             factor = 0  # a lone line from a file tells nothing
-        yield (
-            entry := Entry(form, item, call, part, _size(item, part), worth * factor, span, heading)
+        if line is None and _ANNOUNCES.match(part) and not _REASON.search(part):
+            factor = min(factor, POLICY.announcing)
+        factor, passed_on = max(factor, passed_on), 0
+        if sentence.leads_in and at in parents:
+            factor, passed_on = 0, 0 if sentence.level else factor
+        heading = line if sentence.parent is None else entries[sentence.parent]
+        call, span = line.call if line else None, (offset + start, offset + end)
+        entries.append(
+            Entry(form, item, call, part, _size(item, part), worth * factor, span, heading)
         )
-        heading = entry if is_heading and not is_listed else heading
+    return entries
 
 
 def _size(item: Item, text: str) -> Size:

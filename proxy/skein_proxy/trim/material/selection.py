@@ -35,6 +35,21 @@ class Definition(Struct, frozen=True):
     host: Item
 
 
+class Quoted(Struct, frozen=True):
+    """A text at the start of the working set: the to-do list, or parts of a plan or a document."""
+
+    heading: str
+    text: str
+    call: Call  # that it is from
+
+
+class Focus(Struct, frozen=True):
+    """It records which section of an order its kept parts were chosen for."""
+
+    item: Item
+    sentence: int | None
+
+
 class Heading(Struct, frozen=True):
     """The room for the line that says which call some excerpts are from."""
 
@@ -44,7 +59,19 @@ class Heading(Struct, frozen=True):
 
 # What a cut can keep. A kept turn stands in the prompt as messages. A kept item is whole, unless it
 # has an edit.
-Thing = Turn | Item | Entry | Block | Recalled | ChangedFile | Carrier | Heading | Definition
+Thing = (
+    Turn
+    | Item
+    | Entry
+    | Block
+    | Recalled
+    | ChangedFile
+    | Carrier
+    | Heading
+    | Definition
+    | Quoted
+    | Focus
+)
 
 
 class Keep(Struct, gc=False):

@@ -16,13 +16,14 @@ from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Entry, ending_of, entries_of
 from skein_proxy.trim.material.recall import Recalled
-from skein_proxy.trim.material.selection import ChangedFile, Definition, Selection, edit_of
+from skein_proxy.trim.material.selection import ChangedFile, Definition, Quoted, Selection, edit_of
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.render.shown import Held, Shown, Trace
 from skein_proxy.trim.render.wording import Line, Wording, quoted, together
 from skein_proxy.trim.report import Edit, Fate, Reason
 from skein_proxy.trim.size import Size
 
+_FIRST_FEW = 4  # calls of a stretch
 _ONE_LINE = 160  # characters of a result that stays as it is
 _TINY = 24  # characters of the model's that cost less than a note on their absence
 _BLANKS = 8  # characters around a text that is otherwise whole
@@ -140,7 +141,7 @@ class _Renderer:
     def _carrier(self, folded: Sequence[Turn], can_do_without: bool) -> list[Turn]:
         """Choose the folded turn whose result will hold the journal; none if all are too large.
 
-        The first short call is best, since it stays the same as the stretch grows. An edit comes
+        The smallest of the first few is best, since it stays the same as the stretch grows. An edit comes
         last, because a later one can make its arguments untrue.
         """
         turns = [turn for turn in folded if all(call.results for call in turn.calls)]
@@ -149,6 +150,8 @@ class _Renderer:
         short = [
             turn for turn in turns if sum(len(item.text) for item in given[turn]) <= POLICY.short
         ]
+        first = sorted(short[:_FIRST_FEW], key=lambda turn: sizes[turn].tokens)
+        short = [*first, *short[_FIRST_FEW:]]
         short.sort(key=lambda turn: any(call.record.written_paths for call in turn.calls))
         others = [] if can_do_without else sorted(turns, key=lambda turn: sizes[turn].tokens)
         return [turn for turn in (*short, *others) if self._facts.is_small(sizes[turn])][:1]
@@ -158,6 +161,7 @@ class _Renderer:
     ) -> tuple[Item, list[Line]] | None:
         """Write the entries around the host's results. Returns where they end."""
         wording, results = self._wording, host.results
+        missing = wording.marker(markers.STEPS_MISSING)
         if not results:
             self._before[_hosts_in(host)[0]] += wording.names_only(folded)
             return None
@@ -172,10 +176,7 @@ class _Renderer:
             (after, markers.LATER_STEPS, later, calls.stop > host.calls_before + len(host.calls)),
         ):
             if has_work:
-                lines += [
-                    wording.marker(heading),
-                    *(wording.journal(turns) if turns else [wording.marker(markers.GAP)]),
-                ]
+                lines += [wording.marker(heading), *wording.journal(turns)] if turns else [missing]
                 self._reasons[item] = Reason.RECORD
         return before if host.calls_before >= calls.stop else after
 
@@ -186,7 +187,9 @@ class _Renderer:
             for path in paths
         )
         blocks = [block for block in self._things[Block] if block.source.item not in self._kept]
+        quoted = self._things[Quoted]
         added = [
+            *(line for each in quoted for line in self._wording.quoted_order(each)),
             *(self._wording.changed_files(paths) if is_news else ()),
             *self._wording.excerpts(blocks),
         ]
@@ -199,6 +202,10 @@ class _Renderer:
             self._reasons[item] = Reason.RECORD
             blocks.sort(key=lambda block: (block.source.call.number, block.position))
             self._traces[item.turn] += [
+                *(
+                    Trace(each.call.turn, Held.EXCERPT, [each.text], self._kept[each].size.tokens)
+                    for each in quoted
+                ),
                 *(
                     Trace(self._facts.files.written[path].turn, Held.NAME)
                     for path in paths
@@ -261,7 +268,7 @@ class _Renderer:
         lines += self._wording.quotations(item, entries)
         left_out = (each for each in self._selection.entries_of(call)[1:] if each not in self._kept)
         if not (lines and record.is_whole) or any(each.item is item for each in left_out):
-            lines.append(self._wording.marker(self._selection.gap_markers(item)[0]))
+            lines.append(self._wording.marker(markers.MISSING))
         edit = edit_of(item, *together(lines), Reason.OLD_RESULT)
         return self._as_of_now(call, item, edit) if record.files.changed or entries else edit
 

@@ -1,6 +1,7 @@
 """The text of the journal, the working set and recalled passages, line by line."""
 
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
@@ -16,7 +17,7 @@ from skein_proxy.trim.history.steps import Call, Item, Turn
 from skein_proxy.trim.material.blocks import Block, Origin
 from skein_proxy.trim.material.journal import Entry, Form, entries_of, source_of
 from skein_proxy.trim.material.recall import Passage
-from skein_proxy.trim.material.selection import Selection
+from skein_proxy.trim.material.selection import Quoted, Selection
 from skein_proxy.trim.size import bulk
 from skein_proxy.trim.text import GLANCE, Span, joined
 
@@ -60,7 +61,8 @@ class Wording:
                 )
                 yield text.replace("\n", "\n" + markers.INDENT), tokens
             else:
-                yield from ((each.text, each.size.tokens) for each in own if each.form is Form.LINE)
+                lines = (each for each in own if each.form is Form.LINE and not call.repeats)
+                yield from ((each.text, each.size.tokens) for each in lines)
                 yield from self.quotations(item, own)
                 yield from self._note_on_quotations(call, own)
 
@@ -169,6 +171,14 @@ class Wording:
             spans = [(each.start, each.end) for each in group]
             yield from (quoted(item, text) for text, _ in self.sentences(item, spans, markers.GAP))
         yield self.marker(markers.RECALLED_END)
+
+    def quoted_order(self, order: Quoted) -> list[Line]:
+        """The model's own edits are in its text, so only other changes need a note."""
+        events = (event for event in self._since(order.call) if not event.change)
+        note = self.change_note(events, markers.CHANGED_SINCE, markers.PERHAPS_CHANGED_SINCE)
+        text = textwrap.indent("\n".join(order.text.splitlines()), markers.INDENT)
+        tokens = self._selection.kept[order].size.tokens
+        return [(f"{order.heading} {note}".rstrip(), len(note.split())), (text, tokens)]
 
     def definition(self, name: str) -> list[Line]:
         text = self._selection.definitions[name]
