@@ -6,13 +6,14 @@ from itertools import pairwise
 import pytest
 
 from skein_proxy.apis.mending.media import NOTE
-from skein_proxy.trim.markers import STUB, STUB_CALLED
+from skein_proxy.trim.markers import DEFINITION, STUB, STUB_CALLED
 from tests.support.client import PATHS, until
 from tests.support.conversations import (
     assistant,
     declared,
     image,
     opening,
+    prose,
     request,
     step,
     steps,
@@ -103,6 +104,47 @@ async def test_the_list_changes_only_when_a_tool_comes_into_use(counted, start_p
 
     await start_proxy(counted).post(api, asking(api, history, 60))
     assert counted.sends[-1].json == sent[-1]
+
+
+@pytest.mark.parametrize("api", PATHS)
+async def test_a_shortened_description_returns_in_a_result_and_the_cache_holds(
+    counted, start_proxy, api
+):
+    proxy, history = start_proxy(counted, slim_tools="always"), opening()
+    called = [step(n, "Done.", tool="github_do_7", arguments={"p0": "a"}) for n in (90, 91)]
+    for turn in ([], steps([1]), *called, steps(range(2, 60))):
+        history += turn
+        (await proxy.post(api, asking(api, history, 15))).assert_answered(api)
+    sent = [call.json for call in counted.sends]
+    assert form_of(sent[0], "github_do_7") == "short"
+    assert all(each["tools"] == sent[0]["tools"] for each in sent)
+    whole = json.dumps(
+        f"{DEFINITION.format('github_do_7')}\n{tool('github_do_7', 7)['description']}"
+    )
+    assert [json.dumps(each).count(whole[1:-1]) for each in sent] == [0, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize("api", PATHS)
+async def test_the_agents_lists_are_shortened_but_not_the_projects_notes(counted, start_proxy, api):
+    about = f"Draws charts. {prose(300)}".replace("\n", "")
+    listed = f"The following skills are available for use with the Skill tool:\n\n- plot: {about}\n"
+    notes = f"<system-reminder>\nContents of CLAUDE.md:\n- style: {about}\n</system-reminder>"
+    texts = (f"<system-reminder>\n{listed}\n</system-reminder>", notes, "Plot it.")
+    asked = user([{"type": "text", "text": text} for text in texts])
+    reply = await start_proxy(counted, slim_tools="always").post(api, asking(api, [asked], 15))
+    sent = counted.sends[-1].body.decode()
+    assert (sent.count(about), sent.count("- plot: Draws charts.")) == (1, 1)
+    assert reply.trimmed["shortened"] == 1
+
+
+async def test_a_small_opening_is_never_shortened_and_is_counted_once(counted, start_proxy):
+    proxy = start_proxy(counted, slim_tools="always")
+    for count in (4, 5):
+        counted.calls.clear()
+        body = asking("chat", tool_loop(count, 20), 2)
+        await proxy.post("chat", body)
+        assert counted.sends[-1].body == json.dumps(body).encode()
+    assert counted.calls == counted.sends
 
 
 async def test_a_tool_that_is_chosen_or_loaded_is_whole(counted, start_proxy):

@@ -99,7 +99,8 @@ def test_words_past_a_third_go_oldest_first_and_the_turn_before_the_gap_says_so(
         # Rule 0 answers the first reply, which may be the agent's summary.
         kept = [n for n in range(1, count) if f"Rule {n}:" in sent.said_by("user")]
         assert kept == list(range(kept[0], count))
-        assert sent.messages[3]["content"].endswith(markers.TURNS_MISSING)
+        before_the_gap = sent.said_by("user").partition(f"Rule {kept[0]}:")[0]
+        assert markers.TURNS_MISSING in before_the_gap
         counts.append(len(kept))
     assert 13 <= min(counts) <= 17  # each takes a 45th of the room, with the end of its reply
 
@@ -235,14 +236,15 @@ def test_the_newest_call_stays_whole_if_its_result_can_make_room():
 
 
 @on_every_api
-def test_the_newest_small_step_of_each_tool_stays(api):
+def test_an_answer_a_skill_and_the_to_do_list_stay_but_not_other_tools_calls(api):
     todo = {"todos": [f"Step {n}: {prose(8, n)}" for n in range(5)]}
     skill = "How we release:\n" + prose(120, 5)
     messages = tool_loop(2) + step(90, "Use Postgres.", tool="ask", arguments={"q": "Which one?"})
     messages += step(91, skill, tool="skill") + step(92, "ok", tool="todo", arguments=todo)
+    messages += [m for n in range(93, 99) for m in step(n, prose(60, n), tool=f"mcp_{n}")]
     sent = send(messages + steps(range(2, 32)), api=api)
-    assert {"Use Postgres.", skill} <= {message["content"] for message in sent.messages}
-    assert todo in [json.loads(call["function"]["arguments"]) for call in sent.calls]
+    assert all(text in sent.said_by("tool") for text in ["Use Postgres.", skill, *todo["todos"]])
+    assert sum(call["function"]["name"].startswith("mcp") for call in sent.calls) <= 1
 
 
 @on_every_api
@@ -289,14 +291,6 @@ def test_all_of_a_named_document_stays(api, start):
     assert all(line in body for part in SPEC for line in part.splitlines())
 
 
-def test_the_to_do_list_outranks_newer_calls_of_other_tools():
-    todo = {"todos": [f"Step {n}: {prose(8, n)}" for n in range(5)]}
-    others = [m for n in range(20) for m in step(n, prose(60, n), tool=f"mcp_{chr(97 + n)}")]
-    messages = opening() + steps([80]) + step(92, "ok", tool="TodoWrite", arguments=todo) + others
-    sent = send(messages + steps(range(30, 60)))
-    assert todo in [json.loads(call["function"]["arguments"]) for call in sent.calls]
-
-
 def test_the_agents_summary_stays_while_it_is_small():
     messages = [
         *opening(),
@@ -314,8 +308,10 @@ def test_a_plan_that_the_user_agrees_to_outranks_the_rest_of_the_journal(api):
     messages = [*opening(), assistant("Which build?"), user("The nightly."), *steps(range(3))]
     messages += [assistant(plan), user("Yes, do that."), *findings(range(3, 33))]
     assert plan in send(messages, api=api).said_by("assistant")
-    messages += [assistant("Done."), user("Now the docs."), *findings(range(33, 83))]
-    assert plan not in send(messages, api=api).said_by("assistant")
+    for number in range(40, 55):  # until other tasks have followed
+        edit = step(number, "ok", tool="edit", arguments={"path": "a.py", "new": f"x = {number}"})
+        messages += [*edit, assistant("Done."), user("Next.")]
+    assert plan not in send(messages + findings(range(60, 99)), api=api).said_by("assistant")
 
 
 # The record and its excerpts

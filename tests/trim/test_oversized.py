@@ -1,6 +1,7 @@
 """What is left of one text that is too large for the window."""
 
 import json
+import re
 
 import pytest
 
@@ -106,3 +107,37 @@ def test_the_function_that_the_request_names_stays_with_its_body(api):
     source = f"{code(1500, 1)}\n{function}\n{code(1500, 2)}"
     messages = [user("Fix check_server_window."), *step(1, source)]
     assert function in send(messages, CEILING, api=api).text
+
+
+def test_a_shortened_diff_names_every_file_and_keeps_each_line_under_its_own(api):
+    hunks = (
+        f"diff --git a/src/part_{n}.py b/src/part_{n}.py\n@@ -1 +1 @@\n"
+        + "\n".join(f"+{line}" for line in code(40, n).splitlines())
+        for n in range(24)
+    )
+    diff = step(1, "\n".join(hunks), tool="bash", arguments={"command": "git diff"})
+    files = (
+        send([*opening(), *diff], CEILING, api=api).messages[-1]["content"].split("diff --git ")[1:]
+    )
+    assert len(files) == 24
+    for number, part in enumerate(files):
+        assert set(re.findall(r"^\+\w+?_(\d+)_", part, re.MULTILINE)) <= {str(number)}
+
+
+@pytest.mark.parametrize("form", ["{text}", "{line:6}\t{text}", "{line}: {text}"])
+def test_a_shortened_file_says_which_lines_are_missing_and_numbers_few_of_the_others(api, form):
+    lines = dict(enumerate(code(900).splitlines(), 101))
+    result = "\n".join(form.format(line=line, text=text) for line, text in lines.items())
+    read = step(1, result, arguments={"path": "a.py", "offset": 101})
+    shown = send([*opening(), *read], CEILING, api=api).messages[-1]["content"].split("\n")
+    at, checked = 101, 0
+    for row in shown:
+        if gap := re.fullmatch(r"\[\.\.\. lines (\d+)-(\d+) \.\.\.\]", row):
+            assert int(gap[1]) == at
+            at = int(gap[2]) + 1
+        elif number := re.fullmatch(r"\[line (\d+):\]", row):
+            assert int(number[1]) == at
+        elif not row.startswith("["):
+            assert row == lines[at]
+            at, checked = at + 1, checked + 1
+    assert (at, 300 < checked < 900) == (1001, True)

@@ -120,3 +120,22 @@ def test_a_note_finds_the_read_of_its_file_under_another_path(api, path, returns
     messages += steps(range(2, 60))
     messages += step(91, "File unchanged since last read.", arguments={"path": path})
     assert (code(20) in send(messages, api=api).messages[-1]["content"]) == returns
+
+
+def test_a_statement_returns_with_the_correction_that_followed_it(api):
+    messages = chat_with_fact()
+    messages[11] = user("No, it is 7654.")
+    text = send(messages + QUESTION, api=api).text
+    assert text.index(FACT) < text.index("No, it is 7654.")
+
+
+@pytest.mark.parametrize(
+    ("fact", "question"),
+    [
+        ("비밀 키는 금고에 있습니다.", "키를 어디 뒀죠?"),
+        ("배포는 화요일입니다.", "배포가 언제였죠?"),
+    ],
+)
+def test_korean_nouns_match_under_other_particles(api, fact, question):
+    messages = [*chat_with_fact(fact), assistant("Done."), user(question)]
+    assert fact in send(messages, api=api).text

@@ -1,15 +1,17 @@
 import pytest
 
 from skein_proxy.trim import markers
+from skein_proxy.trim.opening.descriptions import first_paragraph, first_sentence
 from skein_proxy.trim.opening.tool_use import ToolUse, groups_of
-from skein_proxy.trim.opening.tools import STAGES, STUBS, Tool, first_paragraph, first_sentence
+from skein_proxy.trim.opening.tools import STAGES, STUBS, Tool, after
 
 BEFORE_STUBS = STAGES[: STAGES.index(STUBS)]
 
 
 def slimmed(tool, stages=STAGES, is_in_use=False):
+    whole = tool
     for stage in stages:
-        tool = stage.slim(tool) if stage.applies_to(tool, is_in_use) else tool
+        tool = after(stage, tool, whole, is_in_use)
     return tool
 
 
@@ -59,6 +61,7 @@ def test_only_the_definitions_that_are_referred_to_stay():
         "This cannot be undone.",
         "Unsaved changes will be lost.",
         "Permanently removes the page.",
+        "ONLY call this when the user has explicitly asked for it.",
     ],
 )
 @pytest.mark.parametrize(("group", "stages"), [("", STAGES), ("fs", BEFORE_STUBS)])

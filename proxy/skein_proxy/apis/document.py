@@ -131,9 +131,11 @@ class Document:
         message = self.message(index)
         edits = trim.edits.get(index, {})
         for at, number in self._answers_to_stubs:
-            if at == index and number not in edits:
-                text = self.conversation.messages[index].pieces[number].text
-                edits = {**edits, number: Edit(f"{text}\n{STUB_CALLED}", Size(), Reason.NOTED)}
+            if at == index:
+                own = self.conversation.messages[index].pieces[number].text
+                text = edits[number].text if number in edits else own
+                noted = text.replace(own, f"{own}\n{STUB_CALLED}", 1)
+                edits = {**edits, number: Edit(noted, Size(), Reason.NOTED)}
         pieces, folded = self.conversation.messages[index].pieces, trim.folded.get(index, ())
         lists = _blank_out(message, [pieces[number] for number in folded])
         if edits:

@@ -19,6 +19,7 @@ _KINDS = {
 _MAKES_A_FILE = {"create", "save", "update"}  # beside "file"
 # The words in the name of a tool whose result is what the user said.
 _ANSWERS = {"ask", "question", "user", "followup", "attempt", "completion", "request", "input"}
+_TITLES = ("content", "title", "text", "description", "todos")  # of the items on a to-do list
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
 _KEYS = {
     "path": re.compile(r"(?:\w*path|file|filename|target_file)s?", re.IGNORECASE),
@@ -60,7 +61,8 @@ def tool_for(name: str, arguments: Arguments) -> Tool:
     if words & {"task", "agent", "subagent"} and "prompt" in given:
         return Tool(Kind.SUB_AGENT)
     if kind is Kind.TODO:
-        return Tool(kind, title="content", state="status")
+        title = next((key for key in _TITLES if key in given), "")
+        return Tool(kind, title=title, state="status")
     if path and whole and not (old or new) and (kind is Kind.EDIT or _makes_a_file(words)):
         return Tool(Kind.EDIT, path, whole=whole)
     if kind is Kind.EDIT and path and new:

@@ -32,9 +32,10 @@ _LONGEST_NUMBER = 10  # digits
 _MOST_APPENDED = 4  # blocks
 _LONGEST_COMMAND = 20_000
 _COMMIT = re.compile(
-    r"""(?:^git add [^&]+&& )?git commit -m "(?:\$\(cat <<'?\w+'?\n)?([^\n"]+)(?:\n(?s:.*?)\n\)?)?\""""
+    r'(?:^git add [^&]+&& )?git commit -m "'
+    r'(?:\$\(cat <<\S+\n(.+)(?s:.*?)\n\s*\)|([^\n"]+)[^"]*)"'
 )
-_NOT_IN_LABELS = ("workdir", "cwd", "timeout", "yield", "max_", "output_mode", "activeForm")
+_NOT_IN_LABELS = ("workdir", "cwd", "timeout", "yield", "max_", "output_mode", "activeForm", "plan")
 
 
 def read_call(
@@ -89,8 +90,9 @@ def read_call(
 def is_core_tool(name: str, parameters: Iterable[str]) -> bool:
     """Return True if a tool with these parameters reads, searches, edits or runs commands."""
     arguments = [(key, "") for key in parameters]
-    agents, tool = _described(name, arguments)
-    is_certain = len(agents) > 1 or tool.main or {"pattern", "query"} & dict(arguments).keys()
+    known = next((each.tools[name] for each in AGENTS if name in each.tools), None)
+    tool = known or general.tool_for(name, arguments)
+    is_certain = known or tool.main or {"pattern", "query"} & dict(arguments).keys()
     return bool(is_certain) and tool.kind in (Kind.READ, Kind.SEARCH, Kind.EDIT, Kind.COMMAND)
 
 
@@ -136,7 +138,9 @@ def _is_refusal(agents: Sequence[Agent], asked: Asked, text: str) -> bool:
 
 def _opened(agents: Sequence[Agent], tool: Tool, asked: Asked, text: str) -> Result:
     """Open the result as the first agent whose form it has. Several share some tools' names."""
-    is_blocked = any(each.never_run.match(text) for each in agents[:-1] or AGENTS)
+    # Another agent's wording counts too, unless the result may be a file's text.
+    speakers = agents[:-1] if asked.kind in (Kind.READ, Kind.SEARCH) and agents[:-1] else AGENTS
+    is_blocked = any(each.never_run.match(text) for each in speakers)
     if is_blocked or _is_refusal(agents, asked, text):
         stated = GENERAL.open_result(Tool(Kind.OTHER), text)
         return Result(
@@ -232,7 +236,7 @@ def _label(name: str, asked: Asked, arguments: Arguments, working_folder: str) -
 
 def _without_ceremony(command: str) -> str:
     """Return a commit with only its subject, and without the list of files that it adds."""
-    return _COMMIT.sub(r'git commit -m "\1"', command[:_LONGEST_COMMAND])
+    return _COMMIT.sub(r'git commit -m "\1\2"', command[:_LONGEST_COMMAND])
 
 
 def _quotable(
@@ -268,5 +272,6 @@ def _tasks(tool: Tool, arguments: Arguments, result: Result) -> list[Task]:
     if key := result.task or "".join(texts_under(tool.task, arguments)[:1]):
         about = "".join(texts_under(tool.about, arguments)[:1])
         return [Task(key, "".join(titles[:1]), "".join(states[:1]), about)]
+    titles = titles[0].splitlines() if len(titles) == 1 else titles  # a list that is one text
     states = states if len(states) == len(titles) else [""] * len(titles)
     return [Task(str(n), *pair) for n, pair in enumerate(zip(titles, states, strict=True), 1)]

@@ -11,6 +11,8 @@ FILE_MISSING = (
     "[... Text is missing here. Read it again if you need it. "
     "Never write this back as it stands. ...]"
 )
+FEWER_NUMBERS = "[Only every twentieth line is numbered here.]"
+LINE = "[line {}:]"
 MEDIA_REMOVED = "[An attachment is missing here, to save context.]"
 REPLY_SHORTENED = "[Your message above was shortened.]"
 STEPS_MISSING = "[Some steps are missing here, to save context.]"

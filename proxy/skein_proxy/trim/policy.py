@@ -104,6 +104,7 @@ class Policy(Struct, frozen=True):
     copy_power: float = 0.35  # of its text's length: the model copies from long texts
     copied: float = 0.02  # a whole line, against a name
     gap_tokens: int = 7  # a gap's mark and the break in the text, which a line beside another saves
+    neighbours_tokens: int = 12  # what a line that tells nothing alone costs in company
     any_text: float = 0.005  # for each token, so that spare room goes to the newest text
 
     # Matching text to a request.

@@ -93,7 +93,7 @@ class Replay:
             self._before_oversized, self.is_squeezed = None, False
             return
         is_asked = any(turn.voice is Voice.REQUEST for turn in facts.newest)
-        rows = [RECALL] if is_asked and before.seam is not None else []
+        rows = [*RECALL] if is_asked and before.seam is not None else []
         if any(call.name in self._draft.definitions for turn in turns for call in turn.calls):
             rows.append(NEW_DEFINITIONS)
         if rows and before.size.within(facts.room):

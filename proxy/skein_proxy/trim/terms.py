@@ -9,10 +9,18 @@ import Stemmer
 from skein_proxy.trim.names import names_in
 from skein_proxy.trim.policy import POLICY
 
-# These scripts put no space between words, or join endings to them, so pairs of characters count.
-_PAIRED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# These scripts put no space between words, so pairs of characters count.
+_PAIRED = "\u3040-\u30ff\u3400-\u9fff"
+# Korean joins particles and endings to a word, so its first two syllables count, or its only one.
+_HANGUL = "\uac00-\ud7af"
+_PARTICLES = "\uc740\ub294\uc774\uac00\uc744\ub97c\uc758\uc5d0\ub3c4\ub85c\uc640\uacfc\ub9cc"
+_KOREAN = re.compile(
+    rf"(?<![{_HANGUL}\w])[{_HANGUL}](?:(?![{_PARTICLES}](?:\uc11c|\ub294)?\b)[{_HANGUL}])?"
+)
 _PAIR = re.compile(f"(?=([{_PAIRED}]{{2}}))")
-_WORD = re.compile(rf"[A-Z]?[a-z]{{3,}}(?![^\W_A-Z])|(?:[^\W_{_PAIRED}]|[\u0900-\u0963]){{3,}}")
+_WORD = re.compile(
+    rf"[A-Z]?[a-z]{{3,}}(?![^\W_A-Z])|(?:[^\W_{_PAIRED}{_HANGUL}]|[\u0900-\u0963]){{3,}}"
+)
 _LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 _FILLER = """
     about again ahead all also and any are back but can carry continue could did does done earlier
@@ -28,7 +36,7 @@ def terms_in(text: str) -> set[str]:
     """Return the stems of the words that say something about a subject, and whole names."""
     stems = set(map(_stem, set(_WORD.findall(text)))) - _FILLER_STEMS
     stems.update(map(str.lower, names_in(text)))
-    return stems if text.isascii() else stems.union(_PAIR.findall(text))
+    return stems if text.isascii() else stems.union(_PAIR.findall(text), _KOREAN.findall(text))
 
 
 @lru_cache(1 << 15)

@@ -23,6 +23,11 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=_-]*")
 _BASE64_MIX = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{40}|(?<=base64,)")
 _ALARMS = ("rror", "ERROR", "FAIL", "atal", "panic")
 CODE = re.compile(r"[{};,(]\s*$| = |^\W*(?:return|import|def|from|if .*:$)\b|\):\s*$")
+DECLARES = re.compile(
+    r"[\s+]*(?:(?:export|default|pub|public|private|protected|static|async) )*"
+    r"(?:(?:def|fn|func|function|class|type|interface|struct|enum|import|from) "
+    r"|(?:(?:const|var) )?[A-Z][A-Z_\d]+\b.* = )"
+)
 _FENCED = re.compile(r"^ *```.*?^ *```[ \t]*\n?", re.MULTILINE | re.DOTALL)
 _WORDS_IN_A_ROW = re.compile(r"(?:\b[^\W\d_]+,? ){3}[^\W\d_]|[\u3040-\u9fff]{4}")
 _ENDS_AS_CODE = re.compile(r"[{};(]\s*$|^\s*(?://|/?\*[ */]*$)")

@@ -1,1 +1,4 @@
-"""One cut. The `driver` takes each row of the `table`, whose `passes` add to a `draft`."""
+"""One cut. The `driver` takes each row of the `table`, whose pass adds to a `draft`.
+
+The passes are in `passes`, `order_passes` and `recall_passes`.
+"""

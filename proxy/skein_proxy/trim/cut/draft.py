@@ -8,11 +8,18 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from skein_proxy.calls.record import Kind as CallKind
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import REASONING, Kind
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Candidates, Entry, Form, closing_of
+from skein_proxy.trim.material.numbers import (
+    NUMBER_TOKENS,
+    NUMBERS_SHARE,
+    with_some_numbers,
+    without_numbers,
+)
 from skein_proxy.trim.material.rank import Ranking, Stock
 from skein_proxy.trim.material.recall import Library
 from skein_proxy.trim.material.selection import Carrier, Keep, Quoted, Selection, Thing, edit_of
@@ -78,14 +85,13 @@ class Draft(Selection):
         """Keep an item whole, or else shortened to add at most `extra` to its smallest form."""
         if (whole := self.item(item)).size.within(extra):
             return whole
-        least, source = self._least_size(item), item.opened()
+        least = self._least_size(item)
         wanted = (least + extra).at_least(Size(0, 0 if item.size.guard_bytes else UNLIMITED))
         if item.kind is Kind.ARGUMENTS:
             text = shorten_arguments(item.text, item.counts, wanted)
             tokens = min(max(wanted.tokens, int(bulk(text))), len(text.encode()))
         else:
-            gaps = [(gap, self.costs.of_marker(gap)) for gap in self.gap_markers(item)]
-            text, tokens = shorten_text(source.text, source.counts, wanted, gaps, self._request)
+            text, tokens = self._shortened(item, wanted)
         edit = edit_of(item, text, tokens, Reason.TOO_LARGE)
         return (
             whole if whole.size.within(edit.size - least) else Keep(item, edit.size - least, edit)
@@ -103,7 +109,7 @@ class Draft(Selection):
         if turn.voice is not Voice.WORK:
             return proposal + self.minimal(turn)
         if entry.form is Form.LINE and entry.call and entry.call.repeats:
-            proposal += self.entry(self.entries_of(entry.call.repeats)[0])
+            proposal += self.entry(self.entries_of(entry.call.repeats)[0], has_sequels=False)
         call = entry.call if has_sequels and entry.form is Form.LINE else None
         if call and not call.record.only_looks:
             proposal += self._sequels(call)
@@ -130,6 +136,20 @@ class Draft(Selection):
             for each in self.stock.blocks
             if each.source.item in items or each in self.kept or each.source.call in quoted
         }
+
+    def _shortened(self, item: Item, size: Size) -> tuple[str, int]:
+        """Return a text cut down to a size, and its tokens. A file loses its numbers first."""
+        source, call = item.opened(), self.facts.call_of(item)
+        gaps = [(gap, self.costs.of_marker(gap)) for gap in self.gap_markers(item)]
+        is_file = call and call.record.kind is CallKind.READ and not item.earlier
+        first_line = call.record.first_line if call and is_file else 0
+        if not (is_file and (plain := without_numbers(source.text))):
+            return shorten_text(source.text, source.counts, size, gaps, self._request, first_line)
+        source, note = source.with_text(plain[0]), self.costs.of_marker(markers.FEWER_NUMBERS)
+        size = (size - note) * (1 - NUMBERS_SHARE)
+        text, tokens = shorten_text(source.text, source.counts, size, gaps, self._request, plain[1])
+        numbered, count = with_some_numbers(text, plain[1])
+        return f"{markers.FEWER_NUMBERS}\n{numbered}", tokens + note.tokens + count * NUMBER_TOKENS
 
     def _sequels(self, call: Call) -> Proposal:
         """Propose the lines without which this call's outcome would pass for the last word.

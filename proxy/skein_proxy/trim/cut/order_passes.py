@@ -23,6 +23,7 @@ from skein_proxy.trim.report import Reason
 from skein_proxy.trim.size import Size
 
 _MOST_JOBS = 8
+_TRIES = (0.9, 0.75, 0.5)  # shares of an order's budget
 _STEADY = 1.25  # a selection stays while its share changes by less than this factor
 
 
@@ -53,7 +54,9 @@ def orders(draft: Draft) -> Proposals:
         if draft.cost(whole := _whole(draft, order)).within(share):
             yield whole
         elif cues and (facts.room * POLICY.worth_showing).within(share * 2):
-            yield _in_part(draft, order, cues, share)
+            # The markers and the indent are only known once the parts are chosen.
+            tries = (_in_part(draft, order, cues, share * factor) for factor in _TRIES)
+            yield next(filter(draft.fits, tries), [])
 
 
 def named_files(draft: Draft) -> Proposals:
@@ -87,7 +90,7 @@ def _in_part(draft: Draft, order: Order, cues: Cues, share: Size) -> Proposal:
     """A file's parts are chosen afresh. Any other's stay as they were, so that the cache holds."""
     item, focus = order.item, Reading.of(order).focus(cues)
     if order.path or order.is_edited:
-        spans = parts_of(order, focus, cues, share * (1 - POLICY.freed))
+        spans = parts_of(order, focus, cues, share)
         return _quoted(draft, order, with_gaps(order, spans, markers.MISSING, markers.GAP))
     mark, before = Keep(Focus(item, focus), Size()), draft.previous.get(item)
     share -= draft.cost(draft.minimal(draft.facts.turns[item.turn]))
@@ -95,8 +98,7 @@ def _in_part(draft: Draft, order: Order, cues: Cues, share: Size) -> Proposal:
     if not (
         edit and edit.size.within(share * _STEADY) and share.tokens < edit.size.tokens * _STEADY**2
     ):
-        is_the_models = draft.facts.turns[item.turn].is_the_models(item)
-        gaps = ("", "") if is_the_models else (markers.MISSING, markers.GAP)
+        gaps = draft.gap_markers(item)
         text = with_gaps(order, parts_of(order, focus, cues, share), *gaps)
         edit = edit_of(item, text, size_in(order, text).tokens, Reason.ORDER_IN_PART)
     return [mark, *_in_place(draft, order, Keep(item, edit.size, edit))]

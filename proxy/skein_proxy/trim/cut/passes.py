@@ -14,7 +14,6 @@ from skein_proxy.trim.cut.draft import Draft, Proposal, Proposals
 from skein_proxy.trim.history.steps import Item, Turn, Voice
 from skein_proxy.trim.material.blocks import Block
 from skein_proxy.trim.material.journal import Entry, Form, entries_of
-from skein_proxy.trim.material.recall import Recalled
 from skein_proxy.trim.material.selection import ChangedFile, Definition, Heading, Keep, Thing
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.report import Reason
@@ -22,7 +21,6 @@ from skein_proxy.trim.size import Size, bulk, json_bytes
 
 _NEWEST = 100  # notes, or edits, that a pass looks at
 _SMALL_ENTRY = 160  # characters. If one of these does not fit, the budget is spent.
-_RECALL_FRAME = 8  # tokens around a recalled passage
 _HEADING = Size(20, 160)  # the line that says where an excerpt is from
 
 
@@ -204,35 +202,9 @@ def pushed_out(draft: Draft) -> Proposals:
     yield [keep for turn in draft.pushed_out for keep in draft.whole(turn)]
 
 
-def recalled(draft: Draft) -> Proposals:
-    """The passages out of view that match a new request.
-
-    What was said goes beside the request. Tool output and a sub-agent's report go at the end of the
-    newest result, since in a user message they would pass for the user's word.
-    """
-    facts = draft.facts
-    asked = [item for turn in facts.latest if turn in facts.newest for item in turn.own_words()]
-    if not asked or len(asked[-1].text) > POLICY.short:
-        return
-    results = _items(
-        filter(draft.kept.__contains__, facts.turns[-POLICY.recent_turns :]), Kind.RESULT
-    )
-    shown = [each.passage.text for each in draft.kept if isinstance(each, Recalled)]
-    found = draft.library.search(facts.turns, asked[-1])
-    for passage in (part for each in found for part in each.true_parts(facts)):
-        item, text = passage.item, passage.text
-        is_output = item.kind is Kind.RESULT or item.author is Author.SUB_AGENT
-        if text in shown or text.strip() in _text_in_view(draft, item):
-            continue
-        if results or not is_output:
-            shown.append(text)
-            size = Size(item.tokens_in(text) + _RECALL_FRAME, json_bytes(text))
-            yield [Keep(Recalled(passage, results[-1] if is_output else asked[-1]), size)]
-
-
 def excerpts(draft: Draft) -> Proposals:
     """The lines of old results and edits that the next actions are most likely to use."""
-    return (_excerpt(draft, block, 1 - beside) for block, beside in draft.ranking.best_first())
+    return (_excerpt(draft, blocks, 1 - beside) for blocks, beside in draft.ranking.best_first())
 
 
 def recent_turns(draft: Draft) -> Proposals:
@@ -310,18 +282,12 @@ def _within(draft: Draft, offers: Mapping[Entry, Proposal], budget: Size) -> dic
     return taken
 
 
-def _text_in_view(draft: Draft, item: Item) -> str:
-    keep, turn = draft.kept.get(item), draft.facts.turns[item.turn]
-    if keep or (turn in draft.kept and turn.is_always_whole(item)):
-        return keep.edit.text if keep and keep.edit else item.plain
-    blocks = (each for each in draft.kept if isinstance(each, Block) and each.source.item is item)
-    texts = [block.text for block in sorted(blocks, key=lambda block: block.position)]
-    return "".join([*(entry.text for entry in draft.kept_entries(item)), *texts])
-
-
-def _excerpt(draft: Draft, block: Block, gaps: int) -> Proposal:
-    size = (
-        Size(block.tokens, json_bytes(block.text) + 2) + draft.costs.of_marker(markers.GAP) * gaps
-    )
-    heading = Heading(block.source.call.record.label, block.source.item.kind)
-    return [Keep(block, size), Keep(heading, _HEADING)]
+def _excerpt(draft: Draft, blocks: Sequence[Block], gaps: int) -> Proposal:
+    first, gap = blocks[0], draft.costs.of_marker(markers.GAP)
+    keeps = [Keep(each, Size(each.tokens, json_bytes(each.text) + 2)) for each in blocks]
+    keeps[0].size += gap * gaps
+    if first.heading:
+        keeps.append(
+            Keep(first.heading, Size(first.heading.tokens, json_bytes(first.heading.text)) + gap)
+        )
+    return [*keeps, Keep(Heading(first.source.call.record.label, first.source.item.kind), _HEADING)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from skein_proxy.trim.cut import order_passes, passes
+from skein_proxy.trim.cut import order_passes, passes, recall_passes
 from skein_proxy.trim.cut.draft import Draft, Proposals
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.report import Reason
@@ -28,7 +28,10 @@ class Row(Struct, frozen=True):
 ROOMY = 1 - POLICY.freed  # as full as a prompt may be and still have room for the next turns
 DEPTH = None  # stands for a level that is worked out for each cut; see `driver`
 
-RECALL = Row(passes.recalled, Reason.RECALL, max_share=POLICY.recall, fill_to=1 - POLICY.slack)
+RECALL = (
+    Row(recall_passes.items_pointed_at, Reason.RECALL, POLICY.recall, fill_to=1 - POLICY.slack),
+    Row(recall_passes.recalled, Reason.RECALL, POLICY.recall, fill_to=1 - POLICY.slack),
+)
 NEW_DEFINITIONS = Row(passes.new_definitions, Reason.DEFINED, max_share=POLICY.definitions)
 TABLE = (
     # The frame: the task, the latest request and the newest step. It is shortened to fit beside
@@ -85,7 +88,7 @@ TABLE = (
     ),
     Row(passes.definitions, Reason.DEFINED, max_share=POLICY.definitions, fill_to=ROOMY),
     Row(passes.pushed_out, Reason.RECENT, fill_to=ROOMY),
-    RECALL,
+    *RECALL,
     # The working set, and whole turns where there is little to put in it.
     Row(passes.excerpts, Reason.RECORD, fill_to=DEPTH, is_soft=True),
     Row(passes.recent_turns, Reason.RECENT, fill_to=POLICY.least_fill, misses=1, is_soft=True),

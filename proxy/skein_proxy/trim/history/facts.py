@@ -19,6 +19,8 @@ from skein_proxy.trim.size import UNLIMITED, Size
 from skein_proxy.trim.text import GLANCE, is_prose
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_SECOND_ITEM = re.compile(r"\n[ #*]{0,8}(?:\w{1,12} )?2[.):]")
+_LISTS = 8  # that are remembered
 _EVERY_ROW = range(UNLIMITED)
 _LAST_MESSAGES = 8  # of the newest step's user and system messages, which can be any number
 _LONG_TEXTS = 8  # that are remembered beside the newest
@@ -45,6 +47,7 @@ class Facts:
         self.notes: dict[str, Turn] = {}  # by their text without its numbers, oldest first
         self.relayed: dict[str, Call] = {}  # the user's words in results, likewise
         self.named: dict[str, Call] = {}  # the newest read of each file of code that the user named
+        self.lists: list[Item] = []  # the last few texts with a numbered list, oldest first
         self.orders = Orders()
         self.jobs: dict[str, Call] = {}  # the call that started each running job, by its id
         self.milestones: dict[Milestone, Call] = {}  # the latest of each
@@ -131,7 +134,7 @@ class Facts:
         return list(filter(holds, self._long_texts))
 
     def gives_way(self, item: Item) -> bool:
-        """Return True for a long text that has ended: a mode's rules, or a paste of prose long ago."""
+        """Return True for the rules of a mode that was left, or a chat's old paste of prose."""
         if item in self.orders.ended:
             return True
         later = len(self.requests) - bisect_right(
@@ -318,9 +321,15 @@ class Facts:
             self.whole, self._hidden = self.whole - self._hidden, Size()
 
     def _add_items(self, turn: Turn) -> None:
-        """Index a turn's long texts: results, pastes, and a reply that takes most of the room."""
+        """Index a turn's lists and long texts. A reply is long if it takes most of the room."""
         for item in turn.items:
             text = (item.earlier or item).text
+            if (
+                item.kind is Kind.TEXT
+                and turn.voice is not Voice.NOTE
+                and _SECOND_ITEM.search(text)
+            ):
+                self.lists = [*self.lists[1 - _LISTS :], item]
             is_theirs = item.kind is Kind.RESULT or turn.voice is Voice.REQUEST
             is_vast = turn.is_the_models(item) and item.size.share_of(self.room) > POLICY.vast
             if len(text) > POLICY.long and (is_theirs or (is_vast and not turn.calls)):

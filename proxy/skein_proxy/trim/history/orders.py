@@ -12,7 +12,7 @@ from enum import Enum, auto
 from typing import Any
 
 from skein_proxy.calls.lines import lines_of
-from skein_proxy.calls.paths import base_name, resolved
+from skein_proxy.calls.paths import resolved
 from skein_proxy.calls.record import Author, Change, Mode, Task
 from skein_proxy.calls.record import Kind as CallKind
 from skein_proxy.trim.conversation import Kind
@@ -25,6 +25,9 @@ _MOST_TASKS = 200
 _LAST_REQUESTS = 8  # in which a file's name is looked for, beside the first few
 _TEXTS_REMEMBERED = 16  # of the documents that may yet become orders
 _EDITS_OF_A_PLAN = 3  # a document that the model edits on so many turns is its plan
+_LEAST_BOXES, _OPEN_BOX = 3, "- [ ]"  # of a checklist
+_NEAR_FOLDERS = 3
+_SHORTEST_NAME = 3  # characters
 _TICK = re.compile(r"\[[xX]\]|[\u2705\u2713\u2714]")
 
 
@@ -74,7 +77,7 @@ class Orders:
         return twin
 
     def weights(self) -> dict[Order, float]:
-        """Return each order's claim to room. It falls with later ones of its kind, and new tasks."""
+        """Return each order's claim to room. Later ones of its kind and new tasks lower it."""
         later, weights = Counter[Source](), {}
         for order in reversed(self.all):
             rivals = 0 if order.source in (Source.DOCUMENT, Source.RULES) else later[order.source]
@@ -134,7 +137,7 @@ class Orders:
             if len(item.text) > POLICY.short and is_prose(item.text):
                 self._add(Order(Source.REQUEST, item, item.text))
         for order in list(self._documents.values()):
-            if base_name(order.path).lower() in self._requests[-1]:
+            if _names(self._requests[-1], order.path, order.text):
                 self._add(self._documents.pop(order.path))
 
     def _add_tasks(self, call: Call) -> None:
@@ -148,11 +151,10 @@ class Orders:
 
     def _add_read(self, call: Call, result: Item) -> None:
         record, path = call.record, resolved(call.record.files.read[0], call.folder)
-        name = base_name(path).lower()
-        is_wanted = any(each.path == path for each in self.all) or (
-            "." in name and any(name in request for request in self._requests)
+        is_wanted = any(each.path == path for each in self.all) or any(
+            _names(request, path, record.body) for request in self._requests
         )
-        if record.has_failed or record.points_back or not (is_wanted or "- [ ]" in record.body):
+        if record.has_failed or record.points_back or not (is_wanted or _OPEN_BOX in record.body):
             return
         lines = list(lines_of(record, record.body[: POLICY.most_read]))
         if lines and is_prose(text := "\n".join(line.text for line in lines)):
@@ -180,7 +182,7 @@ class Orders:
             self._documents[path] = _edited(self._documents[path], change)
             self._edits[path] += 1
             is_ticked = len(_TICK.findall(change.new)) > len(_TICK.findall(change.old))
-            if is_ticked or (self._edits[path] >= _EDITS_OF_A_PLAN and "- [ ]" in change.new):
+            if is_ticked or (self._edits[path] >= _EDITS_OF_A_PLAN and _OPEN_BOX in change.new):
                 self._add(self._documents.pop(path))
 
     def _add_document(self, order: Order, is_order: bool) -> None:
@@ -199,6 +201,14 @@ class Orders:
         same = [each for each in others if each.source is order.source]
         self.all = [each for each in others if each not in same[: 1 - _MOST_OF_A_KIND]]
         self.all.append(replace(order, tasks_before=self._tasks))
+
+
+def _names(request: str, path: str, text: str) -> bool:
+    """Return True if a request names a file, or the folder of a checklist."""
+    *folders, name = path.lower().split("/")
+    is_checklist = text.count(_OPEN_BOX) >= _LEAST_BOXES
+    names = [name, *folders[-_NEAR_FOLDERS:]] if is_checklist else [name] * ("." in name)
+    return any(len(each) > _SHORTEST_NAME and each in request for each in names)
 
 
 def _edited(order: Order, change: Change) -> Order:

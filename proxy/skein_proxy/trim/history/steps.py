@@ -64,12 +64,12 @@ class Item:
     def opened(self) -> "Item":
         """Return the item as it is shortened: without its envelope, or with what it points at."""
         if self.earlier is None:
-            return self if self.body is None else self._with_text(self.body, self)
+            return self if self.body is None else self.with_text(self.body)
         text = "\n".join([markers.REPEATED, self.earlier.plain, markers.REPEATED_END, self.text])
-        return self._with_text(text, self.earlier)
+        return self.with_text(text, self.earlier)
 
-    def _with_text(self, text: str, like: "Item") -> "Item":
-        counts = [like.tokens_in(part) for part in slices(text)]
+    def with_text(self, text: str, like: "Item | None" = None) -> "Item":
+        counts = [(like or self).tokens_in(part) for part in slices(text)]
         size = Size(sum(counts), json_bytes(text) if self.size.guard_bytes else 0)
         return Item(self.place, Kind.RESULT, text, counts, size, size)
 

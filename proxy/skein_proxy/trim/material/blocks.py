@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from skein_proxy.calls.lines import NUMBER, is_numbered
+from skein_proxy.calls.lines import FILE_HEADING, NUMBER, is_numbered
 from skein_proxy.calls.paths import base_name
-from skein_proxy.calls.record import Change
+from skein_proxy.calls.record import Change, Kind
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.material.topic import Section, talk_of, words_in, words_of_file
 from skein_proxy.trim.names import names_in
 from skein_proxy.trim.policy import POLICY
-from skein_proxy.trim.text import lines
+from skein_proxy.trim.text import DECLARES, lines
 
 # A line without its line number, search prefix or diff mark.
 _BARE_LINE = re.compile(
     rf"^(?:[\w./-]++[:-](?=\d))?(?: *+Line)?[\s\d:|\u2192+-]*+(.{{{POLICY.telling},}})",
     re.MULTILINE,
 )
+_LONG_LINE = 100  # characters, which say enough by themselves
 _FILES_NAMED = 4  # of a call's files, for the topic
 _SHORTEST_RESULT = 80  # characters. The call's line in the journal has a shorter one.
 
@@ -43,6 +44,8 @@ class Block(Struct, frozen=True, gc=False, eq=False):
     names: tuple[str, ...]  # the garbage collector need not walk a tuple of texts
     lines: tuple[str, ...]  # bare, as the model would write them
     section: Section
+    stands_alone: bool  # it is of use without its neighbours, as a declaration or a match is
+    heading: "Block | None"  # the line that says which file it is from, in a diff or a search
 
 
 def digest(turn: Turn) -> tuple[list[Block], set[str], set[str]]:
@@ -76,6 +79,8 @@ def _blocks(origin: Origin, text: str, files: Sequence[str]) -> Iterator[Block]:
     parts = [text[start:end] for start, end in spans]
     source, file_words = replace(origin, length=len(parts)), list(map(words_of_file, files))
     position, row, counted, end, has_numbers = -1, 0, 0, 0, is_numbered(parts)
+    record, heading = origin.call.record, None
+    is_file = record.kind in (Kind.READ, Kind.EDIT) or "\n@@ -" in text
     for number, part in enumerate(parts):
         if number % POLICY.section == 0:
             words = words_in("".join(parts[number : number + POLICY.section]))
@@ -84,7 +89,8 @@ def _blocks(origin: Origin, text: str, files: Sequence[str]) -> Iterator[Block]:
         row, counted = row + text.count("\n", counted, end - 1), end - 1
         numbered = NUMBER.match(part) if has_numbers else None
         part = part[numbered.end() :] if numbered else part
-        yield Block(
+        is_heading = record.kind is not Kind.READ and FILE_HEADING.match(part.strip())
+        block = Block(
             source,
             position,
             row,
@@ -94,4 +100,8 @@ def _blocks(origin: Origin, text: str, files: Sequence[str]) -> Iterator[Block]:
             tuple(names_in(part)),
             tuple(_BARE_LINE.findall(part)),
             section,
+            not is_file or bool(DECLARES.match(part)) or len(part) > _LONG_LINE,
+            None if is_heading else heading,
         )
+        yield block
+        heading = block if is_heading else heading

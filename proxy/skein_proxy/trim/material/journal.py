@@ -19,20 +19,18 @@ from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
 from skein_proxy.trim.material.outline import outline
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Size, json_bytes
-from skein_proxy.trim.text import CODE, GLANCE, Span, is_code
+from skein_proxy.trim.text import CODE, DECLARES, GLANCE, Span, is_code
 
-_REASON = re.compile(r"\b(?:because|since|so|but|instead|cause|found|revert\w*)\b")
-_SPECIFIC = re.compile(rf"`|\d|[a-z][A-Z_]|{_REASON.pattern}")  # a name, a number, or a reason
+_FINDING = re.compile(r"\b(?:because|since|but|instead|cause|found|revert\w*)\b")
+_SPECIFIC = re.compile(rf"`|\d|[a-z][A-Z_]|\bso\b|{_FINDING.pattern}")  # a name, number or reason
 _ANNOUNCES = re.compile(
-    r"\s*(?:(?:Now|Next|First|OK|Okay|Good|Great|Perfect)[,.!]? ?)*"
-    r"(?:(?:[Ll]et me|[Ll]et's|I(?:['\u2019]ll| will| need to)) (?:also |now |first )?"
-    r"(?:read|check|look|see|run|verify|search|find|inspect|examine|start)\b|\s*$)"
+    r"\s*(?:(?:now|next|first|ok|okay|good|great|perfect)[,.!]? ?)*"
+    r"(?:(?:let me|let['\u2019]s|I(?:['\u2019](?:ll|m)| will| am| need to)) (?:also |now |first )?"
+    r"(?:read|check|look|see|run|verify|search|find|inspect|examin|start|locat|trac)|\s*$)",
+    re.IGNORECASE,
 )
 _NO_DIGITS = dict.fromkeys(b"0123456789")
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+ [^\W\d_]+ [^\W\d_]+|[^\x00-\x7f]{2}|\?$")
-_DECLARES = re.compile(
-    r"\+\s*(?:(?:export|pub|public|async) )*(?:def|fn|func|function|class|type|interface|struct) "
-)
 _SAMPLED_LINES = 2000
 _ONE_WORD = 24  # characters
 _CLOSING = 160  # characters at a reply's end
@@ -171,7 +169,7 @@ def _of_call(call: Call, first: Item) -> Iterator[Entry]:
     # A small edit is quoted whole, and a large one by what it declares.
     for change in record.files.changed:
         added = ["+ " + each for each in change.added()]
-        declared = map(clipped, filter(_DECLARES.match, added))
+        declared = map(clipped, filter(DECLARES.match, added))
         texts = ["\n".join(added)] if sum(map(len, added)) <= POLICY.small_edit else declared
         for text in filter(None, texts):
             size = _size(given, text)
@@ -205,7 +203,7 @@ def _sentences(
             factor = POLICY.code
         if is_source and "```" not in part and not _PLAIN_WORDS.search(part, 0, GLANCE):
             factor = 0  # a lone line from a file tells nothing
-        if line is None and _ANNOUNCES.match(part) and not _REASON.search(part):
+        if line is None and _ANNOUNCES.match(part) and not _FINDING.search(part):
             factor = min(factor, POLICY.announcing)
         factor, passed_on = max(factor, passed_on), 0
         if sentence.leads_in and at in parents:

@@ -21,16 +21,17 @@ from skein_proxy.trim.text import GLANCE, Span, joined
 
 _BINDS = re.compile(
     r"\b(?:never|always|must|do not|don't|only|required?|mandatory|forbidden|avoid|ensure"
-    r"|make sure|critical|important|constraints?|rules|before|until|without)\b",
+    r"|make sure|critical|important|constraints?|rules|no \w+ may)\b",
     re.IGNORECASE,
 )
 # A numbered part of a plan, such as "Task 7" or "WP11".
 _LABEL = re.compile(r"\b([^\W\d_]{2,12}) ?#?(\d{1,3})\b(?!\.\d)")
 _OPEN, _DONE = re.compile(r"\s*[-*] \[ \]"), re.compile(r"\s*[-*] \[[xX]\]")
+_BOX = re.compile(r"\n*[-*] \[.\]")
 _FINISHED = ("completed", "done", "cancelled", "deleted")
 _CUE_TURNS = 16
 _CUE_FADING = 0.85  # for each turn
-_GAP = Size(6, 12)
+_GAP = Size(8, 16)
 
 
 class Cues(Struct, frozen=True):
@@ -80,7 +81,10 @@ class Reading:
             return at
         done = [at for at, each in enumerate(self.sentences) if _DONE.match(each.text)]
         rest = range(done[-1] if done else 0, len(self.sentences))
-        return next((at for at in rest if _OPEN.match(self.sentences[at].text)), None)
+        item = next((at for at in rest if _OPEN.match(self.sentences[at].text)), None)
+        # Where several sections have boxes, each section is one task.
+        sections = {each.parent for each in self.sentences if _BOX.match(each.text)}
+        return self.sentences[item].parent if item is not None and len(sections) > 1 else item
 
     def best_first(self, focus: int | None, cues: Cues) -> list[int]:
         sentences, worths = self.sentences, []
@@ -97,6 +101,8 @@ class Reading:
                 cues.terms.get(term, 0) * self._rarity[term] for term in sorted(self._terms[at])
             )
             worth = (stand + binds * POLICY.binding) * (1 + near / (len(self._terms[at]) + 4))
+            worth *= POLICY.specific if each.is_item or "`" in each.text else 1
+            worth += POLICY.in_focus if at in (0, len(sentences) - 1) else 0
             is_past = each.is_code or _DONE.match(each.text)
             worths.append(worth * POLICY.example if is_past else worth)
         # A lead-in comes only with what it leads to. A heading is worth knowing by itself.
@@ -140,7 +146,7 @@ def with_gaps(order: Order, spans: Sequence[Span], first_gap: str, gap: str) -> 
             is_placed = order.path and order.first_line
             lines.append(markers.LINES_MISSING.format(first, last) if is_placed else first_gap)
             first_gap = gap
-        lines.append(text.strip("\n"))
+        lines.append(text.strip("\n").rstrip())
         done, line = end, line + order.text.count("\n", start, end)
     return "\n".join(filter(None, lines))
 

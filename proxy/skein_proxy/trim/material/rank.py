@@ -84,10 +84,11 @@ class Ranking:
         self._show(names_in(quoted), *(block.names + block.lines for block in in_view))
         self._heap = sorted((-self._score(number), -number) for number in range(len(blocks)))
 
-    def best_first(self) -> Iterator[tuple[Block, int]]:
-        """Yield the block that adds most for each token, again and again.
+    def best_first(self) -> Iterator[tuple[list[Block], int]]:
+        """Yield the piece that adds most for each token, again and again.
 
-        Each comes with how many of its two neighbours were yielded before it.
+        A piece is one block, or a few together where one would tell nothing. Each comes with how
+        many of its two sides touch an earlier piece.
 
         Taking a block raises the scores of its two neighbours, and can only lower the others. So
         another's score is worked out again only when it comes to the top.
@@ -101,12 +102,19 @@ class Ranking:
             if heap and entry > heap[0]:
                 heapq.heappush(heap, entry)
                 continue
-            yield self._blocks[number], self._joined(number)
-            self._taken.add(number)
-            self._show(self._blocks[number].names, self._blocks[number].lines)
-            for other in self._neighbours(number):
-                if other not in self._taken:
-                    heapq.heappush(heap, (-self._score(other), -other))
+            piece = self._piece(number)
+            yield [self._blocks[each] for each in piece], sum(map(self._joined, piece))
+            self._taken.update(piece)
+            for each in piece:
+                self._show(self._blocks[each].names, self._blocks[each].lines)
+            for other in {
+                other for each in piece for other in self._neighbours(each)
+            } - self._taken:
+                heapq.heappush(heap, (-self._score(other), -other))
+
+    def _piece(self, number: int) -> list[int]:
+        is_usable = self._blocks[number].stands_alone or self._joined(number)
+        return [number] if is_usable else [number, *self._neighbours(number)]
 
     def runners_up(self) -> Iterator[Block]:
         """The blocks that were not taken, roughly best first."""
@@ -131,6 +139,8 @@ class Ranking:
         worth = sum(map(worth_of, block.names)) * for_names
         worth += sum(map(worth_of, block.lines)) * for_lines
         tokens = block.tokens + POLICY.gap_tokens * (1 - self._joined(number))
+        if not (block.stands_alone or self._joined(number)):
+            tokens += POLICY.neighbours_tokens
         return worth / max(tokens, 1) + POLICY.any_text * for_names
 
     def _joined(self, number: int) -> int:

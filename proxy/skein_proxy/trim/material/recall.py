@@ -1,9 +1,11 @@
 """Finding the passages of the history that best match a new request, by their rare words."""
 
 import math
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -11,6 +13,7 @@ from skein_proxy.calls.record import Author
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.history.facts import Facts
 from skein_proxy.trim.history.steps import Item, Turn, Voice
+from skein_proxy.trim.material.outline import outline
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.terms import terms_in
 from skein_proxy.trim.text import joined, lines, prose
@@ -18,6 +21,14 @@ from skein_proxy.trim.text import joined, lines, prose
 _ALWAYS_RARE = 8  # passages. A word that is in no more is rare, however short the history is.
 _NEWEST_MATCHES = 100  # passages that are scored for each word
 _MOST_FOUND = 16
+_TURNS_TO_CORRECT = 2
+_POINTING = 160  # characters of a request
+_NUMBER = re.compile(r"\d+")
+_ITEM_NUMBER = re.compile(r"(?<![\w.:/-])\d{1,2}(?![\w:/%-]|\.\d)")
+_CORRECTS = re.compile(
+    r"^\W*no\b|\b(?:actually|sorry|correction|wrong|I meant?|my mistake|scratch that|typo)\b",
+    re.IGNORECASE,
+)
 
 
 class Passage(Struct, frozen=True, gc=False):
@@ -48,6 +59,45 @@ class Recalled(Struct, frozen=True, gc=False):
 
     passage: Passage
     host: Item
+
+
+def corrections(facts: Facts, passage: Passage) -> list[Passage]:
+    """Return what was said just after a statement, if that may have corrected it."""
+    said, found = terms_in(passage.text), []
+    is_statement = passage.item.kind is Kind.TEXT
+    later = facts.turns[passage.item.turn + 1 : passage.item.turn + 1 + _TURNS_TO_CORRECT]
+    for turn in later if is_statement else ():
+        items = turn.own_words() if turn.voice is Voice.REQUEST else turn.items
+        for item in (
+            each for each in items if each.kind is Kind.TEXT and turn.voice is not Voice.NOTE
+        ):
+            for start, end in islice(joined(prose(item.text), POLICY.passage), _TURNS_TO_CORRECT):
+                text = item.text[start:end]
+                has_other_number = set(_NUMBER.findall(text)) - set(_NUMBER.findall(passage.text))
+                is_about_it = (
+                    _NUMBER.search(passage.text) and has_other_number and said & terms_in(text)
+                )
+                found += (
+                    [Passage(item, start, end)] if is_about_it or _CORRECTS.search(text) else []
+                )
+    return found
+
+
+def pointed_at(facts: Facts, request: Item) -> list[Passage]:
+    """Return the items that a request such as "now do 5" means, from the last list with them."""
+    numbers = _ITEM_NUMBER.findall(request.text) if len(request.text) <= _POINTING else []
+    if not numbers or not facts.lists:
+        return []
+    starts = re.compile(rf"\s*[#*]* ?(?:\w+ )?(?:{'|'.join(numbers)})[.):]")
+    for item in (each for each in reversed(facts.lists) if each.turn < request.turn):
+        sentences, chosen = outline(item.text), set[int]()
+        for at, each in enumerate(sentences):
+            if starts.match(each.text) or each.parent in chosen:
+                chosen.add(at)
+        if chosen:
+            spans = joined((sentences[at].span for at in sorted(chosen)), POLICY.passage)
+            return [Passage(item, *span) for span in spans]
+    return []
 
 
 class Library:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from skein_proxy.calls.record import Author
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.history.facts import Facts
@@ -108,7 +109,9 @@ class Selection:
         turn = self.facts.turns[item.turn]
         if call := turn.call_of(item):
             return markers.FILE_MISSING if call.record.only_looks else markers.MISSING, markers.GAP
-        return ("", "") if turn.is_the_models(item) else (markers.PASTE_MISSING, markers.GAP)
+        if turn.is_the_models(item):
+            return "", ""
+        return markers.PASTE_MISSING if item.author is Author.USER else markers.MISSING, markers.GAP
 
     def without_media(self, item: Item) -> Edit:
         tokens = self.costs.of_marker(markers.MEDIA_REMOVED).tokens

@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache
@@ -10,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from skein_proxy.calls.lines import FILE_HEADING
 from skein_proxy.calls.verdicts import ERROR
 from skein_proxy.trim import markers
 from skein_proxy.trim.policy import POLICY
@@ -25,6 +27,7 @@ _BODY_LINES = 32  # that are kept after a match in code
 _ENCODED = 160  # characters without a space, which are taken for base64
 _USUAL = 1 / 8  # a line is odd beside the one at this rank
 _MEMBER_BYTES = 160  # that are allowed for each member of a shortened list
+_PLACE = Size(8, 24)  # of the numbers in a gap's marker
 _NUMBER = re.compile(r"\w*\d\w*")
 _WORD = re.compile(r"[^\W\d_]{3,}")
 
@@ -35,12 +38,14 @@ def shorten_text(
     room: Size,
     gaps: Sequence[tuple[str, Size]],
     request: str = "",
+    first_line: int = 0,
 ) -> tuple[str, int]:
     """The most telling lines of `text` that fit `room`, and their tokens.
 
     `gaps` are the markers for the first gap and for the others. The two ends always stay. Errors,
     passages that match `request` and odd lines each take a quarter of the room at most. The rest
-    goes to the lines next to the ends, which keeps source code in two long stretches.
+    goes to the lines next to the ends, which keeps source code in two long stretches. A diff
+    first names its files. In a file whose `first_line` is known, each gap names its lines.
     """
     # About how many characters will fit.
     length = int(min(len(text) * room.tokens / max(sum(counts), 1), room.guard_bytes))
@@ -49,7 +54,9 @@ def shorten_text(
     sought = sorted(terms, key=lambda term: (-len(term), term))[:_MOST_SOUGHT]
     spans = list(lines(text, longest, max(POLICY.most_read, 2 * length), sought))
     parts = [text[start:end] for start, end in spans]
-    sieve = _Sieve(text, counts, spans, room - gaps[0][1], gaps[1][1])
+    gap = gaps[1][1] + (_PLACE if first_line else Size())
+    sieve = _Sieve(text, counts, spans, room - gaps[0][1] - gap, gap)
+    sieve.take_headings([at for at, part in enumerate(parts) if FILE_HEADING.match(part.strip())])
     shapes = [_NUMBER.sub("", part[:GLANCE]).strip() for part in parts]
     code, times = is_code(parts), Counter(shapes)
 
@@ -70,7 +77,7 @@ def shorten_text(
         sieve.take_around(places, room * POLICY.finds)
     sieve.take_ends(room, skipped=dull)
     sieve.take_ends(room)
-    return sieve.as_text(gaps)
+    return sieve.as_text(gaps, first_line)
 
 
 def shorten_arguments(text: str, counts: Sequence[int], room: Size) -> str:
@@ -98,7 +105,14 @@ class _Sieve:
         self._text, self._counts, self._spans = text, counts, spans
         self._left, self._gap = (float(room.tokens), float(room.guard_bytes)), gap
         self._bulk = cache(lambda at: bulk(text[at * SLICE : (at + 1) * SLICE]))
+        self._headings: Sequence[int] = ()
         self.taken: set[int] = set()
+
+    def take_headings(self, places: Sequence[int]) -> None:
+        """Take the lines that name files. From then on, no line is taken without its own."""
+        self._headings, floor = places, (self._left[0] / 4, self._left[1] / 4)
+        for at in places:
+            self._take(at, floor)
 
     def take_ends(self, budget: Size, skipped: Set[int] = frozenset()) -> None:
         """Take lines from both ends in turn.
@@ -128,17 +142,26 @@ class _Sieve:
                 if 0 <= at < len(self._spans) and self._neighbours(at):
                     self._take(at, floor)
 
-    def as_text(self, gaps: Sequence[tuple[str, Size]]) -> tuple[str, int]:
-        shown, tokens, done, (marker, size) = [], 0.0, 0, gaps[0]
-        last = len(self._text)
-        for start, end in [*joined(self._spans[at] for at in sorted(self.taken)), (last, last)]:
+    def as_text(self, gaps: Sequence[tuple[str, Size]], first_line: int) -> tuple[str, int]:
+        text, shown, tokens, done, line = self._text, list[str](), 0.0, 0, first_line
+        warning: tuple[str, Size] | None = gaps[0]
+        for start, end in [*joined(self._spans[at] for at in sorted(self.taken)), (len(text),) * 2]:
+            part = text[start:end].strip("\n")
+            begins = text.index(part, start) if part else start
+            first, line = line, line + text.count("\n", done, begins)
             if start > done:
-                shown.append(marker)
-                tokens += size.tokens
-                marker, size = gaps[1]
-            shown.append(self._text[start:end].strip("\n"))
+                if first_line:
+                    shown.append(
+                        markers.LINES_MISSING.format(first, line - (text[begins - 1] == "\n"))
+                    )
+                    tokens += self._gap.tokens
+                for marker, size in [warning] if warning else [] if first_line else [gaps[1]]:
+                    shown.append(marker)
+                    tokens += size.tokens
+                warning = None
+            shown.append(part)
             tokens += self._tokens_in(start, end)
-            done = end
+            done, line = end, line + text.count("\n", begins, end)
         return "\n".join(filter(None, shown)), math.ceil(tokens)
 
     def _floor(self, budget: Size) -> tuple[float, float]:
@@ -147,6 +170,13 @@ class _Sieve:
     def _take(self, at: int, floor: tuple[float, float]) -> bool:
         if at in self.taken:
             return True
+        above = bisect(self._headings, at)
+        if (
+            above
+            and (heading := self._headings[above - 1]) != at
+            and not self._take(heading, floor)
+        ):
+            return False
         start, end = self._spans[at]
         # A line on its own makes a gap, and one between two closes it.
         gaps = 1 - self._neighbours(at)

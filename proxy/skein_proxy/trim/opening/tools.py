@@ -57,7 +57,7 @@ class Stage(Struct, frozen=True):
 
 def left_out(whole: Tool, short: Tool) -> str:
     """Return the descriptions that `short` lacks, of the tool and of its parameters."""
-    kept = set(_descriptions(short.parameters))
+    kept, whole = set(_descriptions(short.parameters)), _without_waste(whole)
     lines = [
         f"{name}: {text}"
         for name, text in _descriptions(whole.parameters)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby, islice
 from typing import Any
 
+from skein_proxy.calls.lines import NUMBER
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import REASONING, Kind, Place
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
@@ -141,8 +142,8 @@ class _Renderer:
     def _carrier(self, folded: Sequence[Turn], can_do_without: bool) -> list[Turn]:
         """Choose the folded turn whose result will hold the journal; none if all are too large.
 
-        The smallest of the first few is best, since it stays the same as the stretch grows. An edit comes
-        last, because a later one can make its arguments untrue.
+        The smallest of the first few is best, since it stays the same as the stretch grows. An edit
+        comes last, because a later one can make its arguments untrue.
         """
         turns = [turn for turn in folded if all(call.results for call in turn.calls)]
         given = {turn: list(filter(turn.is_call, turn.items)) for turn in turns}
@@ -300,16 +301,22 @@ class _Renderer:
             return edit
         lines = source.plain.split("\n")
         if edit:  # its lines have other rows, so one is known by a text that no true line has
-            texts = {lines[row] for row in rows} - {
-                each for at, each in enumerate(lines) if at not in rows
+            bare = [_bare(line) for line in lines]
+            texts = {bare[row] for row in rows} - {
+                each for at, each in enumerate(bare) if at not in rows
             }
             lines = edit.text.split("\n")
-            rows = {at for at, line in enumerate(lines) if line in texts}
+            rows = {at for at, line in enumerate(lines) if texts & {line, _bare(line)}}
         marker = self._wording.marker(markers.REPLACED)
         runs = groupby(range(len(lines)), rows.__contains__)
         parts = [(is_gone, "\n".join(lines[at] for at in run)) for is_gone, run in runs]
         left = [marker if is_gone else (text, item.tokens_in(text)) for is_gone, text in parts]
         return edit_of(item, *together(left), Reason.REPLACED) if rows else edit
+
+
+def _bare(line: str) -> str:
+    number = NUMBER.match(line)
+    return line[number.end() :] if number else line
 
 
 def _hosts_in(turn: Turn) -> list[Item]:
