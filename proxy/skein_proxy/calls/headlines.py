@@ -49,7 +49,7 @@ def headline_of(
         tallies = [line for line in said if _TALLY.search(line[:_SHORT])]
         commits = [line for line in said if _COMMIT.match(line)]
         best = [*commits[-1:], *verdicts[-1:], *errors[:1], *tallies[:-3:-1], *errors[-1:]]
-    headline, *details = dict.fromkeys(map(clipped, best or [""]))
+    headline, *details = dict.fromkeys(clipped(line.strip("= ")) for line in best or [""])
     if _COMMIT.match(headline):
         return Headline(headline)
     if is_short:

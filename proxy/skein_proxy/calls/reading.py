@@ -28,6 +28,7 @@ _LONGEST_LABEL = 1000  # characters, before its paths are shortened
 _LONGEST_FOLDER = 24
 _LONGEST_POINTER = 600
 _START = 4000  # characters of a result that is no command's, which are enough for its headline
+_SETTING = 40  # characters of an argument that is no text worth quoting
 _LONGEST_NUMBER = 10  # digits
 _MOST_APPENDED = 4  # blocks
 _LONGEST_COMMAND = 20_000
@@ -56,6 +57,8 @@ def read_call(
     status, headline, is_tested = _outcome(asked, result, said, is_error)
     label = _label(name, asked, arguments, folder)
     texts = texts_under_any(arguments)
+    is_repeated = words and texts and len(texts[0]) > _SETTING and texts[0] in words
+    label = name if is_repeated else label  # the answer has the question in it
     files = _files(asked, result, status, is_silent=not said)
     tasks = _tasks(tool, arguments, result) if status is not Status.FAILED else []
     meant = sorted((pair for pair in arguments if pair[0] != "description"), key=itemgetter(0))
@@ -246,6 +249,7 @@ def _quotable(
         return [change.new for change in files.changed if change.new]
     is_in_label = (short_paths(text[:_LONGEST_LABEL]) in label for text in texts)
     unseen = [text for text, is_shown in zip(texts, is_in_label, strict=True) if not is_shown]
+    unseen = [text for text in unseen if len(text) > _SETTING]
     return unseen if result.was_run else ()
 
 

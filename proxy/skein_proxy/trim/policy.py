@@ -37,7 +37,7 @@ class Policy(Struct, frozen=True):
     orders_held: float = 1 / 8  # of those, what stays beside long texts that fill the room
     named_files: float = 1 / 8  # of code, that the user named
     last_replies: float = 1 / 2  # in a chat that has moved on from a paste
-    journal: float = 0.36  # with the user's words; past that it is thinned
+    journal: float = 0.44  # with the user's words; past that it is thinned
     journal_held: float = 1 / 7  # of the journal, what stays beside long texts that fill the room
     parallel: float = 1 / 3  # the lines for the newest step's calls, if it is folded in part
     definitions: float = 1 / 6  # the whole descriptions of shortened tools
@@ -55,7 +55,7 @@ class Policy(Struct, frozen=True):
     # How full a cut leaves the room.
     freed: float = 1 / 8  # what a shortened text leaves free, so that the next turns keep the cache
     slack: float = 1 / 32  # the margin for sizes that are estimates
-    spare: float = 0.74  # the journal and what steers the work stop here
+    spare: float = 0.8  # the journal and what steers the work stop here
     depth: float = 0.35  # the working set takes this share of the room that is still free,
     reread: float = 0.3  # less this share of the old long texts, which the server reads again too,
     depth_least: float = 0.1  # but at least this share
@@ -84,12 +84,12 @@ class Policy(Struct, frozen=True):
     looking: float = 0.4  # the line of a call that only looked
     repeated: float = 0.4  # a call that was made again later
     code: float = 0.4  # code inside a message
-    quote: float = 0.6  # lines of a result or an edit
+    quote: float = 0.4  # lines of a result or an edit
     specific: float = 1.5  # a sentence with a name, a number or a reason in it
     announcing: float = 0.3  # a sentence that only says what the next call will do
     milestone: float = 2.5  # the line of a commit or a push
     length_power: float = -0.2  # of a long text's length
-    half_life: float = 500  # turns
+    half_life: float = 100  # turns
 
     # The worth of a line in the working set. A name that nobody has written is worth 1.
     fading: float = 0.99  # what is left of a use after each further turn

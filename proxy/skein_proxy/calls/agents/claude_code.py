@@ -17,7 +17,7 @@ _IN_BACKGROUND = re.compile(
 _JOB_OUTPUT = re.compile(
     r"<retrieval_status>.*?(?:<exit_code>(-?\d+)</exit_code>\s*)?<output>\n(.*)</output>", re.DOTALL
 )
-_REPORT = re.compile(r"\[Subagent hand-back\].*?follows:\n(.*?)(?:\nagentId: .*)?$", re.DOTALL)
+_BEFORE_REPORT = re.compile(r"\[Subagent hand-back\].*?follows:\n", re.DOTALL)
 _NEW_TASK = re.compile(r"Task #(\w+) created successfully")
 _ERROR = re.compile(r"<tool_use_error>(.*)</tool_use_error>", re.DOTALL)
 _ALTERED = "The user modified your proposed changes"
@@ -38,8 +38,9 @@ def _open_result(tool: Tool, text: str) -> Result | None:
         return Result("" if _NO_OUTPUT.match(text) else text, Status.OK)
     if output := _JOB_OUTPUT.match(text):
         return Result(output[2], exit_code=int(output[1]) if output[1] else None)
-    if report := _REPORT.match(text):
-        return Result(textwrap.dedent(report[1]))
+    if tool.kind is Kind.SUB_AGENT:
+        report = text[start.end() :] if (start := _BEFORE_REPORT.match(text)) else text
+        return Result(textwrap.dedent(report.rpartition("\nagentId: ")[0] or report))
     task = _NEW_TASK.match(text)
     return Result(text, task=task[1] if task else "")
 

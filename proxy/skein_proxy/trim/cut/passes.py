@@ -286,8 +286,10 @@ def _excerpt(draft: Draft, blocks: Sequence[Block], gaps: int) -> Proposal:
     first, gap = blocks[0], draft.costs.of_marker(markers.GAP)
     keeps = [Keep(each, Size(each.tokens, json_bytes(each.text) + 2)) for each in blocks]
     keeps[0].size += gap * gaps
+    source = first.source
+    label = source.change.path if source.change else source.call.record.label
     if first.heading:
         keeps.append(
             Keep(first.heading, Size(first.heading.tokens, json_bytes(first.heading.text)) + gap)
         )
-    return [*keeps, Keep(Heading(first.source.call.record.label, first.source.item.kind), _HEADING)]
+    return [*keeps, Keep(Heading(label, source.item.kind), _HEADING)]

@@ -151,6 +151,12 @@ class Facts:
         at = bisect_right(self.requests, turn.number, key=attrgetter("number"))
         return self.requests[at] if at < len(self.requests) else None
 
+    def words_after(self, turn: Turn) -> Turn | None:
+        """Return the next request that is the user's own, and not a skill or a report."""
+        at = bisect_right(self.requests, turn.number, key=attrgetter("number"))
+        later = map(self.requests.__getitem__, range(at, len(self.requests)))
+        return next((each for each in later if each.own_words() or not each.text), None)
+
     def last_run(self, call: Call) -> Call:
         """The newest time that this same call was made and gave a result of its own."""
         return self._runs.get(call.record.signature, call)

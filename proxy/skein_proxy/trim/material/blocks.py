@@ -80,7 +80,7 @@ def _blocks(origin: Origin, text: str, files: Sequence[str]) -> Iterator[Block]:
     source, file_words = replace(origin, length=len(parts)), list(map(words_of_file, files))
     position, row, counted, end, has_numbers = -1, 0, 0, 0, is_numbered(parts)
     record, heading = origin.call.record, None
-    is_file = record.kind in (Kind.READ, Kind.EDIT) or "\n@@ -" in text
+    is_by_line = record.kind in (Kind.SEARCH, Kind.COMMAND) and "\n@@ -" not in text
     for number, part in enumerate(parts):
         if number % POLICY.section == 0:
             words = words_in("".join(parts[number : number + POLICY.section]))
@@ -100,7 +100,7 @@ def _blocks(origin: Origin, text: str, files: Sequence[str]) -> Iterator[Block]:
             tuple(names_in(part)),
             tuple(_BARE_LINE.findall(part)),
             section,
-            not is_file or bool(DECLARES.match(part)) or len(part) > _LONG_LINE,
+            is_by_line or bool(DECLARES.match(part)) or len(part) > _LONG_LINE,
             None if is_heading else heading,
         )
         yield block

@@ -16,7 +16,7 @@ from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.history.facts import Facts
 from skein_proxy.trim.history.steps import Call, Item, Turn, Voice
-from skein_proxy.trim.material.outline import outline
+from skein_proxy.trim.material.outline import Sentence, outline
 from skein_proxy.trim.policy import POLICY
 from skein_proxy.trim.size import Size, json_bytes
 from skein_proxy.trim.text import CODE, DECLARES, GLANCE, Span, is_code
@@ -24,7 +24,7 @@ from skein_proxy.trim.text import CODE, DECLARES, GLANCE, Span, is_code
 _FINDING = re.compile(r"\b(?:because|since|but|instead|cause|found|revert\w*)\b")
 _SPECIFIC = re.compile(rf"`|\d|[a-z][A-Z_]|\bso\b|{_FINDING.pattern}")  # a name, number or reason
 _ANNOUNCES = re.compile(
-    r"\s*(?:(?:now|next|first|ok|okay|good|great|perfect)[,.!]? ?)*"
+    r"\s*(?:\w+: )?(?:(?:now|next|first|ok|okay|good|great|perfect)[,.!]? ?)*"
     r"(?:(?:let me|let['\u2019]s|I(?:['\u2019](?:ll|m)| will| am| need to)) (?:also |now |first )?"
     r"(?:read|check|look|see|run|verify|search|find|inspect|examin|start|locat|trac)|\s*$)",
     re.IGNORECASE,
@@ -208,12 +208,19 @@ def _sentences(
         factor, passed_on = max(factor, passed_on), 0
         if sentence.leads_in and at in parents:
             factor, passed_on = 0, 0 if sentence.level else factor
-        heading = line if sentence.parent is None else entries[sentence.parent]
+        heading = line if (parent := _needed(sentences, at)) is None else entries[parent]
         call, span = line.call if line else None, (offset + start, offset + end)
         entries.append(
             Entry(form, item, call, part, _size(item, part), worth * factor, span, heading)
         )
     return entries
+
+
+def _needed(sentences: Sequence[Sentence], at: int) -> int | None:
+    """Return a sentence's parent, unless that is a heading far above a paragraph or a heading."""
+    sentence, parent = sentences[at], sentences[at].parent
+    is_listed = sentence.is_item or sentence.is_code or (parent == at - 1 and not sentence.level)
+    return parent if parent is None or is_listed or not sentences[parent].level else None
 
 
 def _size(item: Item, text: str) -> Size:

@@ -95,7 +95,7 @@ class _Renderer:
         noted = (turn.results or _hosts_in(turn))[:1] if self._owes_note else []
         self._owes_note &= not noted
         # An order must not seem to stand when the turn that may have withdrawn it is gone.
-        following = self._facts.request_after(turn)
+        following = self._facts.words_after(turn)
         for item in _hosts_in(turn)[-1:] if following and following not in self._kept else ():
             self._after[item].append(self._wording.marker(markers.TURNS_MISSING))
         edited = ((item, self._edit(item, own.get(item), item in noted)) for item in turn.items)
@@ -262,7 +262,7 @@ class _Renderer:
         """How the call ended, and its kept quotations, indented as in the journal."""
         record, entries = call.record, self._selection.kept_entries(item)
         is_one_line = len(item.text) <= _ONE_LINE and "\n" not in item.text.strip()
-        if is_one_line and not (item.is_error or record.only_looks):
+        if is_one_line and not (item.is_error or (record.only_looks and call.places)):
             return self._as_of_now(call, item, None)
         ending = ending_of(call) if item is call.main_result else ""
         lines = [quoted(item, ending)] if ending else []

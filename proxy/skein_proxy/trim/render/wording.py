@@ -9,7 +9,7 @@ from os.path import commonprefix
 
 from skein_proxy.calls.headlines import clipped
 from skein_proxy.calls.paths import base_name, short_paths
-from skein_proxy.calls.record import Author
+from skein_proxy.calls.record import Author, Change
 from skein_proxy.trim import markers
 from skein_proxy.trim.conversation import Kind
 from skein_proxy.trim.history.files import Event, State
@@ -143,7 +143,9 @@ class Wording:
         sources = sorted(by_source, key=lambda each: newest[_subject(each.call)])
         if sources:
             yield self.marker(markers.EXCERPTS)
-        for heading, group in groupby(sources, lambda each: self._source(each.call, each.item)):
+        for heading, group in groupby(
+            sources, lambda each: self._source(each.call, each.item, each.change)
+        ):
             yield heading
             yield from self._runs([block for source in group for block in by_source[source]])
 
@@ -184,13 +186,14 @@ class Wording:
         text = self._selection.definitions[name]
         return [_plain(markers.DEFINITION.format(name)), self.marker(text)]
 
-    def _source(self, call: Call, item: Item) -> Line:
+    def _source(self, call: Call, item: Item, change: Change | None = None) -> Line:
         """Where a quoted text is from, and whether it may be out of date."""
         record, is_result = call.record, item.kind is Kind.RESULT
         source = markers.OUTPUT_OF if is_result else markers.GIVEN_TO
         source = source.format(clipped(record.label, _SOURCE_LABEL))
-        if record.files.changed and not is_result:
-            source = markers.WRITTEN_TO.format(clipped(short_paths(", ".join(record.paths))))
+        if change:
+            path = change.path.removeprefix(f"{self._facts.files.folder}/")
+            source = markers.WRITTEN_TO.format(clipped(short_paths(path)))
         note = self.change_note(
             self._since(call), markers.CHANGED_SINCE, markers.PERHAPS_CHANGED_SINCE
         )
