@@ -100,6 +100,19 @@ async def whole_task(agent, window, way="run"):
         }
 
 
+async def two_conversations(agent):
+    """On this window the opening fits whole, so it is shortened only because `run` asks for that."""
+    async with desk_for(agent, 98304, lines=500) as desk:
+        add_servers(desk)
+        backend = await desk.start_backend()
+        command = await desk.set_up("run", backend)
+        for turn in (task.turn(1, 12), task.turn(1, 1)):
+            await desk.take_turn(command, turn, False, backend)
+        sent = [call.json for call in backend.sends if call.json.get("tools")]
+        openings = {json.dumps([each["tools"], each["messages"][0]]) for each in sent}
+        return {"openings": len(openings), "requests": len(sent), "output": desk.output}
+
+
 class Caller(ScriptedBackend):
     """Makes each of `calls_to_make` in turn, and keeps what came of it."""
 

@@ -80,6 +80,11 @@ def test_claude_codes_conversations_share_their_system_prompt():
     assert (found["system_prompts"], found["notes"]) == (1, 0), found
 
 
+def test_claude_code_has_three_files_of_300_lines_in_view_together():
+    found = tried(trials.three_files, "claude-code")
+    assert found["lines_seen"] == [900, 900], found
+
+
 def test_aider_sees_most_of_a_file_that_does_not_fit_and_is_told_of_the_gap():
     found = tried(trials.large_file, "aider", 16384)
     assert 0.75 < found["share_seen"] < 1, found

@@ -36,6 +36,11 @@ def test_the_model_uses_a_stub_and_the_list_changes_only_then(agent):
     assert found["changes"] == [second] == [first + 1]
 
 
+def test_opencodes_opening_is_the_same_before_and_after_a_cut_and_in_the_next_conversation():
+    found = tried(mcp_trials.two_conversations, "opencode")
+    assert (found["openings"], found["requests"] > 20) == (1, True), found
+
+
 @pytest.mark.parametrize("agent", SMALLEST_WINDOWS)
 def test_an_empty_call_is_rejected_and_a_proper_one_runs(agent):
     empty, proper = tried(mcp_trials.empty_call, agent)["answers"]

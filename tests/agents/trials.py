@@ -10,10 +10,10 @@ import sys
 import psutil
 
 from tests.agents import model, task, wire
-from tests.agents.backend import LongWinded
+from tests.agents.backend import LongWinded, Puppet
 from tests.agents.desk import desk_for
 from tests.agents.drivers import NOTE
-from tests.support.conversations import prose
+from tests.support.conversations import code, prose
 from tests.support.namespace import LOOPBACK_ONLY
 from tests.support.servers import COMMAND, ROOT
 
@@ -118,6 +118,21 @@ async def two_conversations(agent):
         }
         notes = sum("tokens left" in prompt for prompt in backend.prompts)
         return {"system_prompts": len(systems), "notes": notes, "output": desk.output}
+
+
+async def three_files(agent):
+    """It reads three files of 300 lines, and then the first again."""
+    async with desk_for(agent, 32768) as desk:
+        work, parts = desk.driver.work, (1, 2, 3)
+        texts = [code(300, part) for part in parts]
+        for part, text in zip(parts, texts, strict=True):
+            (work / task.name(part)).write_text(text)
+        backend = await desk.start_backend(Puppet)
+        backend.plan = [desk.driver.read(model.Read(part))[1] for part in (*parts, 1)]
+        await desk.take_turn(await desk.set_up("run", backend), "Read them.", False, backend)
+        lines = "\n".join(texts).splitlines()
+        seen = [sum(line in prompt for line in lines) for prompt in backend.prompts[-2:]]
+        return {"lines_seen": seen, "output": desk.output}
 
 
 async def first_turn(agent, window):

@@ -19,6 +19,7 @@ import uvloop
 
 from skein_proxy.apis import CHAT
 from skein_proxy.apis.tool_list import ToolList
+from skein_proxy.trim.opening.tool_use import Use
 from skein_proxy.trim.opening.tools import STAGES, STUBS
 from tests.bench.load import chat_body, hammer, proxy_peer, script_peer
 from tests.support.conversations import assistant, code, declared, opening, step, user
@@ -115,9 +116,9 @@ async def measure_huge_result(proxy):
 async def measure_tools(proxy):
     """Against the same turns with a list that is sent as slim as the proxy makes it."""
     whole = declared("chat", prefixed(server_lists()))
-    slim = ToolList(CHAT, json.dumps(whole).encode())
+    slim = sent = ToolList(CHAT, json.dumps(whole).encode())
     for stage in STAGES[: STAGES.index(STUBS) + 1]:
-        slim = slim.slimmed(stage, frozenset())
+        slim = slim.slimmed(stage, sent, Use(frozenset()))
     costs = []
     for seed, tools in enumerate([whole, json.loads(slim.text)]):
         turns = accumulate(map(work, range(seed * 1000, seed * 1000 + 100)), initial=opening())

@@ -13,6 +13,7 @@ from pathlib import Path
 from scripts.llama import DIRECT
 from skein_proxy.apis import CHAT
 from skein_proxy.apis.tool_list import ToolList
+from skein_proxy.trim.opening.tool_use import Use
 from skein_proxy.trim.opening.tools import STAGES
 from tests.support.conversations import (
     SHAPES,
@@ -62,9 +63,9 @@ def prompts():
 
 
 def slimmed_lists():
-    tools = ToolList(CHAT, json.dumps(declared("chat", prefixed(server_lists()))).encode())
+    tools = sent = ToolList(CHAT, json.dumps(declared("chat", prefixed(server_lists()))).encode())
     for stage in STAGES:
-        tools = tools.slimmed(stage, frozenset(each.name for each in tools.tools[::50]))
+        tools = tools.slimmed(stage, sent, Use(frozenset(each.name for each in sent.tools[::50])))
         yield json.loads(tools.text)
 
 

@@ -91,9 +91,8 @@ def test_agent_config_advises_on_auto_mode(write):
     assert "--permission-mode=default" in advice
 
 
-def test_the_users_own_list_of_tools_stands_alone(write):
-    assert claude_code(window=16384)[0][0].endswith(",ToolSearch")
-    assert claude_code("--tools", "Read", window=16384)[0] == [NO_AUTO_MODE]
+def test_claude_code_keeps_its_tools_on_a_small_window(write):
+    assert claude_code(window=16384)[0] == [NO_AUTO_MODE]
 
 
 @pytest.mark.parametrize(

@@ -44,12 +44,11 @@ async def test_the_log_stays_off_the_screen_and_the_trims_are_summed_up(machine,
         sys.exit(7)
     """)
     code, out, err = await machine.run(server, "claude-code", SKEIN_PROXY_LOG_LEVEL="error")
-    window, page, too_small, tools, _, trims = err.splitlines()[:6]
+    window, page, too_small, _, trims = err.splitlines()[:5]
     assert (code, out) == (7, "200 200\n")
     assert window == f"skein-proxy: tiny at {server.url} has a window of 2,048 tokens."
     assert "/_proxy/" in page
     assert "too small for claude-code, which needs 16,384" in too_small
-    assert "it starts with --tools=" in tools
     assert "trimmed 1 of 2 requests. The largest went from 6," in trims
     assert all(line.startswith("skein-proxy: ") for line in err.splitlines())
 

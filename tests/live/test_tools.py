@@ -134,7 +134,7 @@ async def test_the_agents_lists_are_shortened_but_not_the_projects_notes(counted
     reply = await start_proxy(counted, slim_tools="always").post(api, asking(api, [asked], 15))
     sent = counted.sends[-1].body.decode()
     assert (sent.count(about), sent.count("- plot: Draws charts.")) == (1, 1)
-    assert reply.trimmed["shortened"] == 1
+    assert (reply.trimmed["shortened"], reply.trimmed["slimmed"]) == (0, 18)
 
 
 async def test_a_small_opening_is_never_shortened_and_is_counted_once(counted, start_proxy):

@@ -131,7 +131,7 @@ def _no_web_proxy() -> dict[str, str]:
 
 def _trims(tally: Tally) -> str:
     if tally.largest is None:
-        return "nothing was trimmed."
+        return "only the tools were shortened." if tally.has_slimmed else "nothing was trimmed."
     return (
         f"trimmed {tally.trims} of {tally.requests} requests. The largest went from "
         f"{tally.largest.before:,} to {tally.largest.after:,} tokens."

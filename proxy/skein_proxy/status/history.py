@@ -69,6 +69,7 @@ class History:
             (each.record for each in reversed(dialogue.requests) if each.record.whole), None
         )
         is_cut = record.cut is not None and not (before and before.cut == record.cut)
+        is_cut &= bool(before or (record.report and record.report.touches_history))
         grew_by = max(record.whole - before.whole, 0) if before and record.whole else None
         number = dialogue.requests[-1].number + 1 if dialogue.requests else 1
         request = self._requests[key] = Exchanged(

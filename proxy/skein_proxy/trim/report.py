@@ -80,8 +80,9 @@ _RARE = ("by_server", "unsupported", "cap", "moved", "surrogates", "thinking")
 class Report(Struct, frozen=True):
     """One trim, for the header, the log, the metrics and the page.
 
-    `before` and `after` are tokens, `slimmed` is tools, `repaired` is calls that had been cut off,
-    and the others are messages. `by_server` is tokens that the server itself dropped silently.
+    `before` and `after` are tokens, `slimmed` is tools and lists of skills, `repaired` is calls that
+    had been cut off, and the others are messages.
+    `by_server` is tokens that the server itself dropped silently.
     `unsupported` is images and sounds that the model cannot take, and `cap` a lowered output cap.
     `moved` is messages that were moved, joined or given another role for the chat template,
     `surrogates` is halves of characters that were replaced, and `thinking` is a thinking budget.
@@ -105,8 +106,12 @@ class Report(Struct, frozen=True):
     @property
     def is_trim(self) -> bool:
         """False if the request was only mended, or given a limit on its reply."""
-        counts = self.masked, self.dropped, self.shortened, self.recalled, self.slimmed
-        return self.before != self.after or any(counts)
+        return self.before != self.after or self.touches_history or bool(self.slimmed)
+
+    @property
+    def touches_history(self) -> bool:
+        """False if at most the opening was shortened."""
+        return any((self.masked, self.dropped, self.shortened, self.recalled))
 
     @property
     def is_mended(self) -> bool:

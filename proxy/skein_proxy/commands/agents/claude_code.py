@@ -9,7 +9,6 @@ from skein_proxy.commands.agents.base import (
     Agent,
     Launch,
     Snippet,
-    flag_values,
 )
 
 _KEY_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
@@ -26,11 +25,6 @@ _OTHER_PROVIDERS = (
     "CLAUDE_CODE_USE_MANTLE",
     "CLAUDE_CODE_USE_VERTEX",
 )
-
-# With all of its tools it starts at 12,900 tokens, and at 16k has no room for two files.
-_ALL_TOOLS_FROM = 20_000
-# Without ToolSearch it sends every MCP tool with every request.
-_FEW_TOOLS = "--tools=Read,Edit,Write,Bash,Skill,ToolSearch"
 
 _TIMERS = {
     "API_TIMEOUT_MS": str(LONGEST_WAIT_MS),
@@ -69,26 +63,16 @@ class ClaudeCode(Agent):
             # Without this, an address or a key in the user's settings files beats ours.
             "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
         }
-        arguments = [_FEW_TOOLS] if self._needs_few_tools else []
+        arguments = []
         if self._check_overflows and not permissions.chosen_mode(self.arguments):
             arguments.append(permissions.without_auto_mode(self.arguments))
         return Launch(arguments, environment)
 
     def warnings(self, for_run: bool) -> list[str]:
         warnings = super().warnings(for_run)
-        if self._needs_few_tools:
-            remedy = "it starts with" if for_run else "start it with"
-            warnings.append(
-                f"all of {self.name}'s tools would crowd this window, so {remedy} {_FEW_TOOLS}."
-            )
         if self._check_overflows:
             warnings += self._about_auto_mode(for_run)
         return warnings
-
-    @property
-    def _needs_few_tools(self) -> bool:
-        """Two `--tools` flags add up, so ours would give tools that the user has left out."""
-        return self.window_under(_ALL_TOOLS_FROM) and not flag_values(self.arguments, "--tools")
 
     @property
     def _check_overflows(self) -> bool:

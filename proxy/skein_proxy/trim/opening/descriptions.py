@@ -49,14 +49,14 @@ def cut_after(start_of: Callable[[str], str], text: str, keeps_choices: bool) ->
         or _ONLY_ON_REQUEST.search(sentence)
         or (keeps_choices and _CHOICE.match(sentence))
     ]
+    while kept and kept[-1].endswith(":"):  # its list did not stay
+        kept.pop()
     return "\n".join(filter(None, [start, *kept])) if start != text.strip() else text
 
 
 def start_within(length: int, text: str) -> str:
-    """Return the sentences that fit in that many characters, or else the words, and any warning."""
-
-    def start_of(text: str) -> str:
-        ends = [end.start() for end in _SENTENCE_END.finditer(text, 0, length + 1)]
-        return text[: ends[-1]] if ends else f"{text[:length].rpartition(' ')[0]} ..."
-
-    return text if len(text) <= length else cut_after(start_of, text, keeps_choices=False)
+    """Return the sentences that fit in that many characters, or else the words."""
+    if len(text) <= length:
+        return text
+    ends = [end.start() for end in _SENTENCE_END.finditer(text, 0, length + 1)]
+    return text[: ends[-1]] if ends else f"{text[:length].rpartition(' ')[0]} ..."

@@ -66,4 +66,5 @@ class Trim(Struct, frozen=True):
     def report(self, before: int, after: int, slimmed: int) -> Report:
         fates = Fate.MASKED, Fate.DROPPED, Fate.SHORTENED, Fate.RECALLED
         masked, dropped, shortened, recalled = map(self.count, fates)
-        return Report(before, after, masked, dropped, shortened, recalled, slimmed)
+        lists = sum(reason is Reason.LISTS for reason in self.kept.values())
+        return Report(before, after, masked, dropped, shortened - lists, recalled, slimmed + lists)
