@@ -101,7 +101,7 @@ async def whole_task(agent, window, way="run"):
 
 
 async def two_conversations(agent):
-    """On this window the opening fits whole, so it is shortened only because `run` asks for that."""
+    """On this window the opening fits whole, so only `run` has it shortened at first."""
     async with desk_for(agent, 98304, lines=500) as desk:
         add_servers(desk)
         backend = await desk.start_backend()

@@ -299,9 +299,18 @@ def test_twenty_parallel_writes_are_all_named(api, then):
     end = bash(2, "ls", "src") if then == "ls" else [assistant("Done."), user("Go on.")]
     sent = send([*opening(), call, *results, *end], 28672, api=api)
     named = sent.text + "".join(call["function"]["arguments"][:40] for call in sent.calls)
-    assert all(re.search(rf'(write |")src/part_{number}.py', named) for number in range(20))
+    assert all(re.search(rf'(write |edited |")src/part_{number}.py', named) for number in range(20))
     assert then != "ls" or sent.size.tokens > 28672 / 3
     assert "check_" not in sent.said_by("user")
+
+
+def test_an_agent_that_writes_whole_files_in_its_replies_is_told_of_every_edit(api):
+    messages = opening()
+    for n in range(12):
+        messages += [assistant(f"m{n}.py\n```\n{code(100, n)}\n```"), user("I updated the files.")]
+        messages += [assistant("Ok."), user(f"Now part {n + 1}.")]
+    body = send(messages, 22000, api=api).text
+    assert all(f"m{n}.py" in body for n in range(12))
 
 
 def test_changed_files_are_named_when_their_lines_are_gone(api):

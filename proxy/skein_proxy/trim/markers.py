@@ -26,6 +26,7 @@ EARLIER_STEPS = "[Earlier steps, condensed; some may be missing:]"
 THIS_RESULT = "[The result of this call:]"
 LATER_STEPS = "[Later steps, condensed; some may be missing:]"
 SAID = "You said:"
+EDITED = "[You edited {}]"
 FAILED = "FAILED"
 INDENT = "  "  # before each line that came from a tool or went into a file
 

@@ -80,9 +80,9 @@ _RARE = ("by_server", "unsupported", "cap", "moved", "surrogates", "thinking")
 class Report(Struct, frozen=True):
     """One trim, for the header, the log, the metrics and the page.
 
-    `before` and `after` are tokens, `slimmed` is tools and lists of skills, `repaired` is calls that
-    had been cut off, and the others are messages.
-    `by_server` is tokens that the server itself dropped silently.
+    `before` and `after` are tokens, `slimmed` is tools and lists of skills, `repaired` is calls
+    that had been cut off, and the others are messages. `by_server` is tokens that the server itself
+    dropped silently.
     `unsupported` is images and sounds that the model cannot take, and `cap` a lowered output cap.
     `moved` is messages that were moved, joined or given another role for the chat template,
     `surrogates` is halves of characters that were replaced, and `thinking` is a thinking budget.

@@ -19,6 +19,8 @@ NO_KEY = "none"  # agents refuse to start with an empty key
 SAVED_PROVIDER = "local"
 RUN_PROVIDER = "skein-proxy"
 
+_LARGE_WINDOW = 200_000  # tokens, at which no agent summarises over and over
+
 # For a timer that the proxy's empty events cannot satisfy. This is the longest that Node and
 # Python's sockets can wait, about 25 days, so it is never below a value of the user's that works.
 LONGEST_WAIT_MS = 2**31 - 1
@@ -104,6 +106,11 @@ class Agent(ABC):
     def told_window(self) -> int | None:
         ceiling = self.model.ceiling
         return ceiling if ceiling and ceiling >= self.compacts_from else None
+
+    @property
+    def window_to_believe(self) -> int:
+        """For an agent that reads our ceiling from the model list unless it is given a figure."""
+        return self.told_window or _LARGE_WINDOW
 
     def window_under(self, tokens: int) -> bool:
         return self.model.size is not None and self.model.size < tokens

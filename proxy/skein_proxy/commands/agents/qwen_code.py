@@ -63,7 +63,7 @@ class QwenCode(Agent):
     def _settings(self) -> Json:
         vision = self.model.vision
         generation = known(
-            contextWindowSize=self.told_window,
+            contextWindowSize=self.window_to_believe,
             timeout=LONGEST_WAIT_MS,  # two minutes by default, for a reply that is not streamed
             modalities=None if vision is None else {"image": vision},  # or it guesses by the name
         )

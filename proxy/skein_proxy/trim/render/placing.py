@@ -67,6 +67,7 @@ class _Renderer:
         self._after: dict[Item, list[Line]] = defaultdict(list)
         self._reasons: dict[Item, Reason] = {}
         self._traces: dict[int, list[Trace]] = defaultdict(list)  # by their host's number
+        self._large_carriers = Size()  # together, they may take as much as one small step
         self._owes_note = False  # the model's last words were shortened, and nothing has said so
 
     def shown(self) -> dict[int, Shown]:
@@ -154,8 +155,15 @@ class _Renderer:
         first = sorted(short[:_FIRST_FEW], key=lambda turn: sizes[turn].tokens)
         short = [*first, *short[_FIRST_FEW:]]
         short.sort(key=lambda turn: any(call.record.written_paths for call in turn.calls))
-        others = [] if can_do_without else sorted(turns, key=lambda turn: sizes[turn].tokens)
-        return [turn for turn in (*short, *others) if self._facts.is_small(sizes[turn])][:1]
+        if usable := [turn for turn in short if self._facts.is_small(sizes[turn])]:
+            return usable[:1]
+        # The names of the files say enough of a stretch that only edited them.
+        only_edits = all(call.record.files.changed for turn in turns for call in turn.calls)
+        least = None if can_do_without or only_edits else min(turns, key=lambda t: sizes[t].tokens)
+        if least is None or not self._facts.is_small(self._large_carriers + sizes[least]):
+            return []
+        self._large_carriers += sizes[least]
+        return [least]
 
     def _write_journal(
         self, host: Turn, folded: Sequence[Turn], calls: range
@@ -164,7 +172,12 @@ class _Renderer:
         wording, results = self._wording, host.results
         missing = wording.marker(markers.STEPS_MISSING)
         if not results:
-            self._before[_hosts_in(host)[0]] += wording.names_only(folded)
+            events = (self._facts.files.written[each.path] for each in self._things[ChangedFile])
+            numbers = {each.turn for each in events if each.calls in calls}
+            named = sorted(numbers.union(turn.number for turn in folded))
+            self._before[_hosts_in(host)[0]] += wording.names_only(
+                self._facts.turns[n] for n in named
+            )
             return None
         before, after = (
             (results[0], self._before[results[0]]),

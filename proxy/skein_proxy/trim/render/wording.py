@@ -68,12 +68,7 @@ class Wording:
 
     def names_only(self, turns: Iterable[Turn]) -> list[Line]:
         """For a user message: the names of the tools and files, and nothing of their output."""
-        names = dict.fromkeys(
-            " ".join([call.name, *call.record.paths[:1]])
-            + (f": {markers.FAILED}" if call.record.has_failed else "")
-            for turn in turns
-            for call in turn.calls
-        )
+        names = dict.fromkeys(_name_of(call) for turn in turns for call in turn.calls)
         return [self.marker(markers.STEPS_MISSING), *map(_plain, map(short_paths, names))]
 
     def quotations(self, item: Item, entries: Sequence[Entry]) -> list[Line]:
@@ -214,6 +209,14 @@ def together(lines: Sequence[Line], between: str = "\n") -> Line:
 def _plain(text: str) -> Line:
     """Our own wording around names that others chose, kept to one line."""
     return " ".join(text.splitlines()), int(bulk(text)) + 1
+
+
+def _name_of(call: Call) -> str:
+    record = call.record
+    if record.files.changed:
+        return markers.EDITED.format(", ".join(record.paths))
+    failure = f": {markers.FAILED}" if record.has_failed else ""
+    return " ".join([call.name, *record.paths[:1]]).strip() + failure
 
 
 def _subject(call: Call) -> str:
