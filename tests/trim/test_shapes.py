@@ -39,6 +39,15 @@ def test_work_that_two_large_files_push_out_leaves_a_marker(api, limit):
     assert any(marker.strip() in sent.text for marker in markers.ALL)
 
 
+@pytest.mark.parametrize("limit", [7168, 28672])
+def test_a_file_that_is_read_again_pushes_out_no_other(api, limit):
+    lines = int(limit * 0.29 / (tokens(code(300, 1)) / 300))
+    files = [code(lines, number) for number in range(3)]
+    reads = [step(at, text) for at, text in enumerate([*files, files[0]])]
+    sent = send([*opening(), *(message for read in reads for message in read)], limit, api=api)
+    assert [sent.text.count(text) for text in files] == [1, 1, 1]
+
+
 @pytest.mark.parametrize(("limit", "pastes"), [(3584, 6), (7168, 14), (14336, 26)])
 def test_old_pastes_do_not_push_out_a_short_rule(api, limit, pastes):
     messages = [*opening(), assistant("OK."), user("Never push to main.")]

@@ -138,6 +138,19 @@ def long_texts(draft: Draft) -> Proposals:
             yield [*minimal, draft.fitted(item, extra)]
 
 
+def texts_in_rotation(draft: Draft) -> Proposals:
+    """After a text that was in view is read again: the other long texts that were in view.
+
+    The model is going back and forth between them, and would read each that goes.
+    """
+    facts, texts = draft.facts, draft.facts.newest_long_texts()
+    new = _items(facts.newest, Kind.RESULT)
+    old = {each.text for each in draft.previous if isinstance(each, Item) and each not in new}
+    if any(item in new and item.text in old for item in texts):
+        for item in filter(draft.previous.__contains__, texts):
+            yield [*draft.minimal(facts.turns[item.turn]), _as_before(draft, item)]
+
+
 def last_replies(draft: Draft) -> Proposals:
     """Once an old paste of prose has given way: the last few replies, and then that paste."""
     facts = draft.facts

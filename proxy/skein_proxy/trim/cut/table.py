@@ -89,6 +89,7 @@ TABLE = (
     Row(passes.definitions, Reason.DEFINED, max_share=POLICY.definitions, fill_to=ROOMY),
     Row(passes.pushed_out, Reason.RECENT, fill_to=ROOMY),
     *RECALL,
+    Row(passes.texts_in_rotation, Reason.LONG_TEXT),
     # The working set, and whole turns where there is little to put in it.
     Row(passes.excerpts, Reason.RECORD, fill_to=DEPTH, is_soft=True),
     Row(passes.recent_turns, Reason.RECENT, fill_to=POLICY.least_fill, misses=1, is_soft=True),
