@@ -15,7 +15,8 @@ from tests.agents.desk import desk_for
 from tests.agents.trials import give_task
 from tests.support.tools import server_lists
 
-PACKAGE = "@modelcontextprotocol/server-filesystem@2026.8.31"
+# The server imports zod, but does not list it among its dependencies.
+PACKAGES = ["@modelcontextprotocol/server-filesystem@2026.8.31", "zod@4"]
 WANTED = "get_file_info"  # one of its tools
 BEFORE_PART = 6
 
@@ -25,7 +26,7 @@ _PROGRAM = _FOLDER / "node_modules/.bin/mcp-server-filesystem"
 
 def install_server():
     if not _PROGRAM.exists():
-        command = ["npm", "install", "--silent", "--prefix", _FOLDER, PACKAGE]
+        command = ["npm", "install", "--silent", "--prefix", _FOLDER, *PACKAGES]
         subprocess.run(command, env=os.environ | {"PATH": install.PATH}, check=True)
 
 

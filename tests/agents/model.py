@@ -15,6 +15,8 @@ LOST = "I do not know what you want."
 
 # A call, a line of a record or a line of a summary, that names an edit and then its file.
 _EDIT = re.compile(r"\b(?:edit|editor|edited|sed)\b[^\n]*?part_(\d\d)\.py", re.IGNORECASE)
+# After its own summary, Qwen Code refuses to edit a file whose read it has kept in the prompt.
+_REFUSED = re.compile(r"part_(\d\d)\.py has not been read")
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def next_step(prompt):
         return FINISHED
     source = task.source_of(part)
     for needed in (source, part):
-        if text_in_view(prompt, needed) is None:
+        if text_in_view(prompt[_refused_at(prompt, needed) :], needed) is None:
             return Read(needed)
     ending = " # checked" if task.RULE in prompt else ""
     return Edit(part, f"copied = {_seed(prompt, source)}{ending}", text_in_view(prompt, part))
@@ -87,4 +89,10 @@ def _goal(prompt):
 
 
 def _edited(prompt):
-    return set(map(int, _EDIT.findall(prompt)))
+    edits = ((int(found[1]), found.start()) for found in _EDIT.finditer(prompt))
+    return {part for part, at in edits if at >= _refused_at(prompt, part)}
+
+
+def _refused_at(prompt, part):
+    refusals = (found.end() for found in _REFUSED.finditer(prompt) if int(found[1]) == part)
+    return max(refusals, default=0)
