@@ -68,10 +68,10 @@ def test_a_name_that_the_agent_would_fill_in_is_refused(agent, name):
         saved(agent, 32768, name)
 
 
-@pytest.mark.parametrize(("window", "flags"), [(16384, 1), (32768, 0), (None, 0)])
-def test_claude_code_has_fewer_tools_only_on_a_small_window(tmp_path, window, flags):
+@pytest.mark.parametrize("window", [16384, 32768, None])
+def test_claude_code_keeps_its_tools_on_any_window(tmp_path, window):
     agent = AGENTS["claude-code"](URL, ModelFacts("tiny", window), None, ["--permission-mode=plan"])
-    assert len(agent.launch(tmp_path).arguments) == len(agent.warnings(for_run=True)) == flags
+    assert agent.launch(tmp_path).arguments == agent.warnings(for_run=True) == []
 
 
 async def test_it_prints_the_live_settings_and_writes_no_file(server, start_proxy, tmp_path):

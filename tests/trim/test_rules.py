@@ -212,7 +212,8 @@ def test_a_cut_stays_until_the_prompt_is_full_again(messages, limit):
     for before, after in pairwise(prompts):
         grown = before.trim.size + (after.trim.whole - before.trim.whole)
         reasons = {*before.trim.kept.values(), *after.trim.kept.values()}
-        passing = reasons & {Reason.TOO_LARGE, Reason.RECALL, Reason.REPEAT, Reason.OLD_REASONING}
+        oversized = {Reason.TOO_LARGE, Reason.SOME_CALLS}  # such a cut holds for one turn
+        passing = reasons & {*oversized, Reason.RECALL, Reason.REPEAT, Reason.OLD_REASONING}
         if grown.within(Size(*limit) * 0.9) and not passing:
             assert after.messages[: len(before.messages)] == before.messages
 

@@ -35,7 +35,7 @@ class Tool(Struct, frozen=True):
     @property
     def main(self) -> str:
         """The argument that tells this tool from another agent's of the same name."""
-        return self.new or self.path or self.command or self.patch
+        return self.new or self.whole or self.path or self.command or self.patch
 
 
 class Result(Struct):

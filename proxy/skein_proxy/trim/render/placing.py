@@ -175,6 +175,7 @@ class _Renderer:
             events = (self._facts.files.written[each.path] for each in self._things[ChangedFile])
             numbers = {each.turn for each in events if each.calls in calls}
             named = sorted(numbers.union(turn.number for turn in folded))
+            self._traces[host.number] += (Trace(number, Held.NAME) for number in numbers)
             self._before[_hosts_in(host)[0]] += wording.names_only(
                 self._facts.turns[n] for n in named
             )
