@@ -97,7 +97,7 @@ class Fates:
             return Step(turn.number + 1, turn.voice, tools, part, fate, None, tokens, 0, None)
         sent, reason, host = sum(trace.tokens for trace, _ in traces), None, None
         if shown := self._shown.get(turn.number):
-            part, (fate, reason) = self._part_of(shown), _fate_of(shown)
+            part, (fate, reason) = self._part_of(shown), _fate_of(shown, self.sent_for(turn))
             sent += max(shown.size.tokens - sum(trace.tokens for trace in shown.traces), 0)
         else:
             hosts = {trace.held: holder.number + 1 for trace, holder in traces}
@@ -114,13 +114,16 @@ class Fates:
         return Part.WORKING_SET if shown.reason in _OF_THE_WORKING_SET else Part.JOURNAL
 
 
-def _fate_of(shown: Shown) -> tuple[StepFate, Reason | None]:
-    """Return what became of a kept step, and why. An edit that only adds a note leaves it whole."""
+def _fate_of(shown: Shown, sent: Sequence[str]) -> tuple[StepFate, Reason | None]:
+    """Return what became of a kept step, and why.
+
+    A text is whole if all of it was `sent`, whether beside a note or in the working set.
+    """
     lost: Sequence[Item] = [
         item
         for item in shown.turn.items
-        if (edit := shown.edits.get(item.place))
-        if item.kind is Kind.MEDIA or not _is_within(item.text, edit.text)
+        if item.place in shown.edits
+        if item.kind is Kind.MEDIA or not _is_within(item.text, "\n".join(sent))
     ]
     if texts := [item for item in lost if item.kind not in (*REASONING, Kind.MEDIA)]:
         return StepFate.SHORTENED, shown.edits[texts[0].place].reason
