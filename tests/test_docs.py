@@ -38,7 +38,9 @@ def test_the_settings_page_has_every_setting_and_its_default():
         name.strip("`"): default.strip("`") for name, default, _ in table_rows("settings.md")[1:]
     }
     assert listed.keys() == Settings.model_fields.keys()
-    assert Settings(**listed) == Settings()
+    assert (
+        Settings(**{name: each for name, each in listed.items() if each != "Unset"}) == Settings()
+    )
 
 
 async def test_the_example_is_trimmed_as_the_readme_shows(tap, start_proxy):

@@ -30,7 +30,20 @@ def file(tmp_path):
 
 
 def test_the_example_has_every_setting_at_its_default():
-    assert tomllib.loads(EXAMPLE.read_text()) == Settings().model_dump()
+    assert tomllib.loads(EXAMPLE.read_text()) == Settings().model_dump(exclude_none=True)
+
+
+@pytest.mark.parametrize("typed", ["32768", '"32768"', '"32,768"', "32_768", '"32k"', '" 32 K"'])
+def test_max_window_is_read_as_people_type_it(file, typed):
+    assert load({}, file(f"max_window = {typed}")).max_window == 32768
+
+
+@pytest.mark.parametrize("typed", ["0", "-1", "32", "32.768", "true", '"lots"', '"32,7"', "[1]"])
+def test_a_bad_max_window_is_refused_with_the_cause(file, typed):
+    with pytest.raises(BadSetting, match=r"'max_window' in .*: must be a whole number of tokens"):
+        load({}, file(f"max_window = {typed}"))
+    with pytest.raises(BadSetting, match="bad setting --max-window: must be"):
+        load({"max_window": typed})
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(file, monkeypatch):

@@ -15,6 +15,7 @@ from skein_proxy.backends import DEFAULT_URLS
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.catalogs import Catalogs
 from skein_proxy.backends.client import BackendClient
+from skein_proxy.backends.listing import MODELS
 from skein_proxy.backends.model import Rules
 from skein_proxy.http import headers, incoming
 from skein_proxy.http.cors import expose_ours
@@ -171,6 +172,8 @@ async def _say_what_answers(services: Services, log: FilteringBoundLogger) -> No
     else:
         if models:
             log.info(f"found {catalog.backend.name}", backend=client.url, models=models)
+        elif catalog.is_no_model_server:
+            log.warning(f"the backend is no model server: it has no {MODELS}", backend=client.url)
         else:
             log.warning("the backend answers, but lists no models", backend=client.url)
 

@@ -12,10 +12,10 @@ from skein_proxy import __version__, app
 from skein_proxy.commands import CommandFailed, tell
 from skein_proxy.commands.agents import AGENTS, NAMES
 from skein_proxy.commands.agents.base import KEY_VARIABLE
-from skein_proxy.settings import BadSetting, Settings, load
+from skein_proxy.settings import BadSetting, Settings, flag_of, load
 from skein_proxy.system import process
 
-_SETTING_FLAGS = ("backend", "host", "port", "inspect")
+_SETTING_FLAGS = ("backend", "host", "port", "inspect", "max_window")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +39,8 @@ def _dispatch(arguments: argparse.Namespace) -> int:
             from skein_proxy.commands import run
 
             settings = settings_from(arguments)
-            flags = [f"--{name}={given[name]}" for name in ("config", "port") if name in given]
+            again = ("config", "port", "max_window")
+            flags = [f"{flag_of(name)}={given[name]}" for name in again if name in given]
             flags += ["--inspect"] if "inspect" in given else []
             agent = NAMES[arguments.agent]
             order = run.Order(agent, arguments.for_agent, model, key, "port" in given, flags)
@@ -134,9 +135,15 @@ def _parsers() -> tuple[_Parser, _Parser]:
         action=Once,
         metavar="URL",
         help="the server to forward to (default: port 8080 on this machine, or else 9931; "
-        "run and check also try 11434 and 1234)",
+        "run and check also try 11434, 1234 and 8000)",
     )
     backend.add_argument("--config", action=Once, metavar="FILE", help="a TOML file of settings")
+    backend.add_argument(
+        "--max-window",
+        action=Once,
+        metavar="TOKENS",
+        help="use no more of the context window than this; for a server that has no limit",
+    )
     inspect = _Parser(add_help=False)
     inspect.add_argument(
         "--inspect",

@@ -17,6 +17,7 @@ from skein_proxy.backends import DEFAULT_URLS
 
 ENV_PREFIX = "SKEIN_PROXY_"
 CONFIG_VARIABLE = ENV_PREFIX + "CONFIG"
+_LEAST_WINDOW = 256  # tokens. A smaller number was meant in thousands.
 
 # What Kubernetes and Docker links put in the environment for a service named skein-proxy.
 _SERVICE_LINK = re.compile(ENV_PREFIX + r"(SERVICE_\w+|PORT_\d+_\w+|PORT=(tcp|udp)://.*)")
@@ -93,12 +94,26 @@ def _slimming(value: object) -> object:
         raise ValueError('must be true, false or "always"') from None
 
 
+def _window(value: object) -> int | None:
+    """Read a size as people type one: 32768, 32,768 or 32k, which is 32 times 1,024."""
+    if value is None:
+        return None
+    typed = re.fullmatch(r"([0-9]{1,9}|[0-9]{1,3}(?:[,_][0-9]{3}){1,2}) ?(k?)", str(value).lower())
+    tokens = int(typed[1].replace(",", "")) * (1024 if typed[2] else 1) if typed else 0
+    if tokens < _LEAST_WINDOW:
+        raise ValueError(
+            f"must be a whole number of tokens from {_LEAST_WINDOW} up, such as 32768 or 32k; "
+            "for no limit, leave it out"
+        )
+    return tokens
+
+
 _Folded = BeforeValidator(_folded)
 _Number = BeforeValidator(_not_boolean)
 
 
 class Settings(BaseSettings):
-    """No setting pins a window: a pinned number goes stale at the next relaunch."""
+    """No setting pins a window, since that would go stale. `max_window` is only an upper limit."""
 
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
@@ -116,6 +131,7 @@ class Settings(BaseSettings):
     allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_host_names)] = []
     reserve_share: Annotated[float, _Number] = Field(0.125, gt=0, le=0.5)
     max_reserve: Annotated[int, _Number] = Field(8192, ge=1)
+    max_window: Annotated[int | None, BeforeValidator(_window)] = None
     pool: Annotated[Literal["auto", "shared", "separate"], _Folded] = "auto"
     usage: Annotated[Literal["untrimmed", "backend"], _Folded] = "untrimmed"
     slim_tools: Annotated[bool | Literal["always"], BeforeValidator(_slimming)] = True
@@ -143,7 +159,7 @@ def load(flags: Mapping[str, object], config: str | None = None) -> Settings:
     if config:
         given |= {key: (value, f"{key!r} in {config}") for key, value in _read_file(config).items()}
     given |= {key: (value, ENV_PREFIX + key.upper()) for key, value in _read_environment().items()}
-    given |= {key: (value, f"--{key}") for key, value in flags.items() if value is not None}
+    given |= {key: (value, flag_of(key)) for key, value in flags.items() if value is not None}
     for key, (_, spelled) in given.items():
         if key not in Settings.model_fields:
             close = difflib.get_close_matches(key.lower(), Settings.model_fields, n=1)
@@ -161,6 +177,10 @@ def load(flags: Mapping[str, object], config: str | None = None) -> Settings:
         problem = error.errors()[0]
         cause = problem["msg"].removeprefix("Value error, ")
         raise BadSetting(f"bad setting {given[str(problem['loc'][0])][1]}: {cause}") from None
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
 
 
 def _read_file(path: str) -> dict[str, Any]:

@@ -65,14 +65,22 @@ def said_with(machine):
     ("answers", "first_line"),
     [
         ({9931: MODELS, 11434: MODELS}, "at http://127.0.0.1:9931."),
-        ({8080: WEB_SITE, 11434: MODELS, 1234: MODELS}, "at http://127.0.0.1:11434."),
+        ({8000: MODELS}, "at http://127.0.0.1:8000."),
         ({8080: (401, {}), 1234: MODELS}, "at http://127.0.0.1:1234."),
         ({8080: (503, {})}, "found a server that is not ready at http://127.0.0.1:8080."),
-        ({}, "1234. Start one, or give its address with --backend."),
+        ({}, "8000. Start one, or give its address with --backend."),
     ],
 )
 def test_with_no_backend_named_the_usual_ports_are_tried(said_with, command, answers, first_line):
     assert said_with(answers, *command).splitlines()[0].endswith(first_line)
+
+
+@pytest.mark.parametrize("site", [WEB_SITE, (404, "Not found"), (200, {"ok": True})])
+def test_a_web_site_on_a_usual_port_is_passed_over(said_with, site):
+    passed = "skein-proxy: what answers at http://127.0.0.1:8080 is no model server."
+    first, second, *_ = said_with({8080: site, 8000: MODELS}, "run", "pi").splitlines()
+    assert first == passed and second.endswith("at http://127.0.0.1:8000.")
+    assert said_with({8080: site}, "run", "pi").startswith(f"{passed}\nskein-proxy: no model")
 
 
 def test_a_named_backend_is_the_only_one_tried(said_with):

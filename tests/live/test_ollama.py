@@ -9,7 +9,7 @@ import pytest
 from scripts import llama
 from scripts.ollama import OllamaServer, find_server
 from skein_proxy.apis import BY_PATH, usage
-from tests.support.client import PATHS, Client, run_command, until
+from tests.support.client import ALL_PATHS, PATHS, Client, run_command, until
 from tests.support.conversations import (
     DENSITIES,
     SHAPES,
@@ -340,3 +340,25 @@ async def test_a_fresh_proxy_explains_what_the_request_would_get(
     assert (told["outcome"], told["ceiling"]) == ("trimmed" if ceiling else "unknown", ceiling)
     assert len(await ollama.loaded()) == bool(loaded)
     assert (await proxy.post(api, body)).ceiling == (ceiling or CEILING)
+
+
+@pytest.mark.parametrize("api", ALL_APIS)
+@pytest.mark.parametrize(
+    "said",
+    [
+        "the prompt is longer than the context length currently available to the model",
+        "input length (5000 tokens) exceeds the model's maximum context length (4096 tokens)",
+    ],
+    ids=["its llama-server runner", "its MLX runner"],
+)
+async def test_a_newer_releases_refusal_leads_to_a_trim(ollama, start_proxy, api, said):
+    error = said if api == "ollama" else {"message": said, "type": "invalid_request_error"}
+    refusals = [answering(400, {"error": error})]
+
+    async def refuse(request, call):
+        return await refusals.pop()(request, call) if refusals and call.generates else None
+
+    ollama.hooks[ALL_PATHS[api]] = refuse
+    reply = await start_proxy(ollama).post(api, request(api, tool_loop(5)))
+    assert reply.assert_answered(api).trimmed and TASK.encode() in ollama.sends[-1].body
+    assert len(ollama.sends) == 2

@@ -22,6 +22,9 @@ class Quiet:
     def looked_up(self, model):
         pass
 
+    def ran_short(self, model):
+        pass
+
     def limits_changed(self, model, before):
         pass
 

@@ -7,13 +7,15 @@ import json
 import re
 
 import aiohttp
+import msgspec
 from aiohttp import web
 
 from tests.support import wire
 from tests.support.client import PATHS
 from tests.support.conversations import request as request_for
 from tests.support.conversations import user
-from tests.support.doubles import Front
+from tests.support.doubles import Front, streaming
+from tests.support.trimming import read
 
 WINDOW = 2048
 APIS = {path: api for api, path in PATHS.items()}
@@ -208,3 +210,61 @@ class Vllm(Generic):
     async def overflow(self, request, call):
         case = wire.recorded(f"vllm/overflow-{APIS[request.path]}")
         return web.Response(status=case["status"], body=case["body"], headers=case["headers"])
+
+
+class Omlx(Generic):
+    """From its source. `memory` is the most tokens that its memory guard lets through.
+
+    With `is_late`, that guard acts in mid-prefill, when the 200 and its preamble have gone out.
+    """
+
+    memory, is_late, lists_window, counts_cap = WINDOW, False, True, False
+
+    def reports(self):
+        window = {"max_model_len": self.window} if self.lists_window else {}
+        return {"/v1/models": listing(owned_by="omlx", **window)}
+
+    async def other(self, request, call):
+        if request.path != "/tokenize" or not self.lists_window:
+            return await super().other(request, call)
+        tokens = await self.tokens(call.json)
+        return web.json_response({"count": len(tokens), "tokens": tokens})
+
+    async def route(self, request, call):
+        if request.path not in APIS:
+            return await super().route(request, call)
+        api, cap = APIS[request.path], call.json.get("max_tokens", 0)
+        document, _ = read(api, call.json)
+        chat = json.loads(msgspec.json.encode(document.as_chat(document.messages)))
+        size = len(await self.tokens(chat))
+        error = {"type": "invalid_request_error", "param": None, "code": None}
+        if size > WINDOW:
+            said = f"Prompt too long: {size} tokens exceeds max context window of {WINDOW} tokens"
+        elif self.counts_cap and api == "chat" and size + cap > WINDOW:
+            said = f"max_tokens={cap} exceeds available_tokens={WINDOW - size}"
+        elif size > self.memory:
+            said = "oMLX prefill memory guard rejected this prompt: Prefill would require more."
+            error["code"] = "prefill_memory_exceeded"
+        else:
+            return await self.forward(request, call.path, json.dumps(call.json | {"max_tokens": 2}))
+        self.overflows += 1
+        error["message"] = said
+        if not (self.is_late and error["code"]):
+            return web.json_response({"error": error}, status=400)
+        if not call.json.get("stream"):
+            body = json.dumps({"error": error, "type": "error"}).encode()
+            return await streaming(b" ", b" ", body, kind="application/json")(request, call)
+        events = (b"data: %b\n\n" % json.dumps(each).encode() for each in _aborted(api, error))
+        return await streaming(*events, pause=0.3)(request, call)
+
+
+def _aborted(api, error):
+    if api == "chat":
+        empty = [{"index": 0, "delta": {"content": ""}, "finish_reason": None}]
+        role = [{"index": 0, "delta": {"role": "assistant"}}]
+        return [{"model": "keepalive", "choices": empty}, {"choices": role}, {"error": error}]
+    if api == "messages":
+        failed = {"type": "error", "error": {"type": error["type"], "message": error["message"]}}
+        return [{"type": "ping"}, {"type": "message_start", "message": {}}, failed]
+    begun = [{"type": f"response.{name}", "response": {}} for name in ("created", "in_progress")]
+    return [*begun, {"type": "response.failed", "response": {"error": error}}]

@@ -71,3 +71,14 @@ def test_a_long_reply_is_not_an_idle_gap():
     schedule.request_ended(210)
     schedule.request_ended(210)
     assert schedule.request_began(240)
+
+
+def test_a_shortage_is_no_ceiling_and_an_old_one_lets_the_next_retry_be_larger():
+    limits = Limits(8192)
+    limits.saw_window(65536, Source.MODEL_LIST, now=0)
+    for refused, now, kept_to in ((30_000, 0, 20_000), (60_000, 60, 20_000), (60_000, 900, 30_000)):
+        limits.end_shortage()
+        assert limits.usable == 65536
+        limits.saw_shortage(refused, now)
+        assert limits.usable - limits.reserve == kept_to
+        assert limits.ceiling.value == 57344

@@ -19,14 +19,15 @@ from skein_proxy.backends.llama_skein import CEILING_HEADER, LlamaSkein
 from skein_proxy.backends.llama_swap import LlamaSwap
 from skein_proxy.backends.lm_studio import LmStudio
 from skein_proxy.backends.ollama import Ollama
+from skein_proxy.backends.omlx import Omlx
 from skein_proxy.backends.other import Other
 from skein_proxy.backends.protocol import Backend
 from skein_proxy.backends.vllm import Vllm
 
 __all__ = ["CEILING_HEADER", "DEFAULT_URLS", "KINDS", "USUAL_URLS", "overflow_fields"]
 
-# Where servers listen unless told otherwise: llama-server, then Ollama, then LM Studio.
-USUAL_URLS = (*DEFAULT_URLS, "http://127.0.0.1:11434", "http://127.0.0.1:1234")
+# Where servers listen unless told otherwise: llama-server, Ollama, LM Studio, and oMLX or vLLM.
+USUAL_URLS = (*DEFAULT_URLS, *(f"http://127.0.0.1:{port}" for port in (11434, 1234, 8000)))
 
 # The first that recognises a server is taken. Those that the model list gives away come before
 # those that take a call to tell, and the last one recognises them all.
@@ -37,6 +38,7 @@ KINDS: tuple[type[Backend], ...] = (
     LlamaSkein,
     LlamaSwap,
     Vllm,
+    Omlx,
     KoboldCpp,
     Ollama,
     LmStudio,

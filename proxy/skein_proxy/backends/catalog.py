@@ -30,6 +30,7 @@ LONGEST_NAME = 512
 
 class Observer(Protocol):
     def looked_up(self, model: Model) -> None: ...
+    def ran_short(self, model: Model) -> None: ...
     def limits_changed(self, model: Model, before: tuple[int | None, int | None]) -> None: ...
 
 
@@ -44,7 +45,7 @@ class Catalog:
     ) -> None:
         self._client = client
         self._rules = rules
-        self._observer = observer
+        self.observer = observer
         self._kinds = kinds
         self._prefix = prefix
         self.pools: dict[str | None, Pool[Any]] = {}  # by id, which a model's aliases share
@@ -52,6 +53,7 @@ class Catalog:
         self._look_ups: set[asyncio.Task[None]] = set()
         self.backend = kinds[-1]()
         self.is_identified = False
+        self._has_list = False
         self.only: Model | None = None  # the model of a server that answers to any name
 
     async def close(self) -> None:
@@ -86,9 +88,12 @@ class Catalog:
         return self.pools[model.id]
 
     def known(self) -> list[Model]:
-        """The models that the backend has, as opposed to names that clients made up."""
-        latest = (model.latest for model in self._all())
-        return [model for model in latest if model.id or model.limits.ceiling]
+        return [model.latest for model in self._all() if model.latest.is_real]
+
+    @property
+    def is_no_model_server(self) -> bool:
+        """Whether something answers that has no list of models, such as a plain web server."""
+        return self.is_identified and not (self._has_list or self.known())
 
     def lost_backend(self) -> None:
         """Doubt what is known of every model, since whatever answers next may be another server."""
@@ -104,7 +109,7 @@ class Catalog:
             if before[0] and before[0] != model.announced[0]:
                 model.forget_counts()
                 model.may_have_restarted()
-            self._observer.limits_changed(model, before)
+            self.observer.limits_changed(model, before)
 
     async def identify(self, ask: Caller) -> Listing:
         """Find out which server is there, and nothing more. Raises `CallFailed`."""
@@ -170,7 +175,7 @@ class Catalog:
                 model.schedule.answered(woken)
         finally:
             model.look_up = None
-        self._observer.looked_up(model)
+        self.observer.looked_up(model)
         self.announce(model)
 
     async def _find(self, model: Model, ask: Caller, listing: Listing, woken: bool) -> Target:
@@ -266,7 +271,7 @@ class Catalog:
                 if asking:
                     asking.behind = None
                 self._models.update({asking.name: asking} if asking else {})
-        self.is_identified = True
+        self.is_identified, self._has_list = True, listing.is_served
 
     def _all(self) -> list[Model]:
         return [self.only] if self.only else list(self._models.values())

@@ -5,11 +5,12 @@ from skein_proxy.backends.caller import Caller
 from skein_proxy.backends.reports import entries_at, texts_at
 
 MODELS = "/v1/models"
+NO_MODEL_SERVER = "no model server"  # stands for the kind of something that has no such list
 
 
 class Listing:
     def __init__(self, report: Json | None) -> None:
-        self.is_served = report is not None  # the server has the route, if perhaps no models yet
+        self.is_served = "data" in (report or ())  # there is a list, if perhaps no models yet
         self.entries = entries_at(report, "data", named_by="id")
         self.owner = self.entries[0].get("owned_by") if self.entries else None
 

@@ -26,6 +26,7 @@ class Rules:
     idle_seconds: float
     lookup_seconds: float
     pool: Literal["auto", "shared", "separate"]
+    max_window: int | None = None
 
 
 class Model:
@@ -37,7 +38,7 @@ class Model:
     def __init__(self, name: str, rules: Rules) -> None:
         self.name = name
         self.options: Json = {}  # the load options, if this is a variant
-        self.limits = Limits(rules.max_reserve, rules.reserve_share)
+        self.limits = Limits(rules.max_reserve, rules.reserve_share, rules.max_window)
         self.schedule = Schedule(rules.idle_seconds)
         self.target: Target | None = None  # None until a look-up has been answered
         self.server: Server | None = None  # the server that is assumed to run it
@@ -52,6 +53,7 @@ class Model:
         self.announced = self.limits.values
         self.refused_media: dict[str, set[str]] = {}  # kinds that errors have shown, by API
         self.shapes = KnownShapes()
+        self.has_answered = False
         self.has_overthought = False  # some reply was still reasoning at the window's end
         self.counts_cap = False  # a refusal has shown that the whole output cap must fit
         self.variants: LRUCache[str, Model] = LRUCache(_MOST_VARIANTS)
@@ -67,6 +69,19 @@ class Model:
     @property
     def timed_out(self) -> bool:
         return bool(self.failure and self.failure.timed_out)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether the backend has it, as opposed to a name that a client made up."""
+        return bool(self.id or self.has_answered or any(self.limits.values))
+
+    @property
+    def is_unprotected(self) -> bool:
+        """Whether nothing can start a trim: it runs with no known limit, and may never refuse."""
+        server, limits = self.behind or self.server, self.limits
+        is_running = self.target and self.target.running and not self.failure
+        may_not_refuse = server and server.overflow.is_silent and not limits.last_shortage
+        return bool(is_running and may_not_refuse and not limits.ceiling)
 
     @property
     def tokenizer_id(self) -> int:

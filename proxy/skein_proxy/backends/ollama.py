@@ -17,6 +17,7 @@ from skein_proxy.backends.protocol import (
     LOAD_SECONDS,
     Backend,
     ErrorReply,
+    Refusal,
     Setback,
     Target,
     Tokenizer,
@@ -32,6 +33,11 @@ _RENDERS_SINCE = (0, 13)
 # Ollama reloads the model when one of these options differs from the last request's.
 _LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
 _BRIEFLY = "10s"
+# From its llama-server runner, from its MLX runner, and llama-server's own words.
+_TOO_LONG = re.compile(
+    "prompt is longer than the context length|exceeds the model's maximum context length"
+    "|exceeds the available context size"
+)
 
 
 def renders(version: str) -> bool:
@@ -148,10 +154,11 @@ class Ollama(Backend):
 
     @staticmethod
     def read_setback(reply: ErrorReply) -> Setback | None:
-        """Newer releases run some models in llama-server, and pass its refusal on as a string."""
+        """Newer releases refuse for some models, and may pass llama-server's error on as text."""
         inner = parse_object(reply.words.encode(errors="replace")).get("error")
         error = inner if isinstance(inner, dict) else reply.error
-        return llama_cpp.read_setback(ErrorReply(error, reply.status, reply.headers))
+        passed_on = llama_cpp.read_setback(ErrorReply(error, reply.status, reply.headers))
+        return passed_on or (Refusal() if _TOO_LONG.search(reply.words) else None)
 
 
 async def _entries(path: str, ask: Caller) -> list[Json]:

@@ -24,6 +24,10 @@ class Overflow:
         """Return the behaviour to assume, given what is known of the window."""
         return self
 
+    def enforced(self) -> "Overflow":
+        """Return the behaviour to assume where our limit is below the server's."""
+        return self if self.is_silent else _Enforced(self.needs_window)
+
     def in_doubt(self, ours: T, as_it_came: T) -> T:
         """Choose between two values when we cannot be sure that a prompt fits.
 
@@ -60,6 +64,21 @@ class _Unknown(_Silent):
 class _Unseen(Overflow):
     told = "does what the server behind it does"
     needs_window = True  # loading the model shows which server that is
+
+
+class _Enforced(Overflow):
+    """The server would take a prompt that is over our limit, so no refusal corrects us."""
+
+    count_seconds = _Silent.count_seconds
+
+    def __init__(self, needs_window: bool) -> None:
+        self.needs_window = needs_window
+
+    def in_doubt(self, ours: T, as_it_came: T) -> T:
+        return ours
+
+    def margin(self, reserve: int) -> int:
+        return reserve
 
 
 class _Foretold(Overflow):

@@ -68,6 +68,7 @@ class Refusal:
     prompt_tokens: int | None = None
     max_safe_ctx: int | None = None
     counts_cap: bool = False  # the whole output cap has to fit beside the prompt
+    lacks_memory: bool = False  # the prompt may be well within the window
 
     @property
     def by_guard(self) -> bool:
@@ -257,6 +258,11 @@ class Backend(ABC):
     @staticmethod
     def is_loading_text(event: Json) -> bool:
         """Whether an event only tells that the model is being loaded, and so is no output."""
+        return False
+
+    @staticmethod
+    def is_preamble(event: Json) -> bool:
+        """Whether an event holds no output, and a refusal may still follow it in its stream."""
         return False
 
     def with_thinking_budget(self, api: Api, body: bytes, tokens: int) -> Json:

@@ -70,7 +70,12 @@ class Visit:
 
     @property
     def overflow(self) -> Overflow:
-        return self.server.overflow.at(self.limits.window) if self.may_wake else FORETOLD
+        overflow = self.server.overflow.at(self.limits.window) if self.may_wake else FORETOLD
+        return overflow.enforced() if self.limits.is_lowered else overflow
+
+    @property
+    def how_to_enlarge(self) -> str:
+        return "Raise max_window" if self.limits.max_window else self.backend.how_to_enlarge
 
     def refused_media(self, api: str) -> set[str]:
         """Return the kinds of media that the model cannot take on this API.
@@ -111,6 +116,7 @@ class Visit:
             schedule.resume()  # another client's wrong key is no reason to wait
         if schedule.request_began(self._began):
             self.model.may_have_restarted()
+            self.limits.end_shortage()
         if schedule.due(self._began, woken=False):
             self._look_up()
         await self.hold()
@@ -121,6 +127,7 @@ class Visit:
     def look_again(self) -> bool:
         """Start the look-up that follows the model's answer, if due. Return True if it started."""
         model = self.model
+        model.has_answered = True
         if model.failure and not model.timed_out and model.target is None:
             model.schedule.resume()  # the backend was down or loading, and now is not
         if model.look_up or not model.schedule.due(time.monotonic(), woken=True):
@@ -204,6 +211,10 @@ class Visit:
         if refusal.window:
             self.limits.saw_window(refusal.window, Source.REFUSAL, time.monotonic())
         self.catalog.announce(self.model)
+
+    def saw_shortage(self, refused_tokens: int) -> None:
+        self.limits.saw_shortage(refused_tokens, time.monotonic())
+        self.catalog.observer.ran_short(self.model)
 
     def saw_guard_accept_more(self) -> None:
         self.limits.saw_guard_accept_more(time.monotonic())

@@ -97,20 +97,26 @@ class VllmTokenizer:
             else message
             for message in chat["messages"]
         ]
-        body = {"model": self._model, "tokens": await self._tokenize(chat | {"messages": messages})}
+        tokens = await _tokenize(self._ask, self._model, chat | {"messages": messages})
+        body = {"model": self._model, "tokens": tokens}
         return (await self._ask.post("/detokenize", body, _Text)).prompt
 
     async def count(self, texts: Sequence[str], starts_prompt: bool = False) -> list[int]:
-        """Count each text. No opening token is added, since a rendered prompt has it already."""
-        filled = [text.replace(_SEPARATOR, _STAND_IN) + _SEPARATOR for text in texts if text]
-        if not filled:
-            return [0] * len(texts)
-        tokens = await self._tokenize({"prompt": "".join(filled), "add_special_tokens": False})
-        ends = [at for at, token in enumerate(tokens) if token == tokens[-1]]
-        if len(ends) != len(filled):
-            raise CallFailed("/tokenize did not keep the texts apart")
-        counts = (end - start - 1 for start, end in zip([-1, *ends], ends, strict=False))
-        return [next(counts) if text else 0 for text in texts]
+        return await count_texts(self._ask, self._model, texts)
 
-    async def _tokenize(self, body: Json) -> list[int]:
-        return (await self._ask.post("/tokenize", body | {"model": self._model}, _TokenIds)).tokens
+
+async def count_texts(ask: Caller, model: str, texts: Sequence[str]) -> list[int]:
+    """Count each text. No opening token is added, since a rendered prompt has it already."""
+    filled = [text.replace(_SEPARATOR, _STAND_IN) + _SEPARATOR for text in texts if text]
+    if not filled:
+        return [0] * len(texts)
+    tokens = await _tokenize(ask, model, {"prompt": "".join(filled), "add_special_tokens": False})
+    ends = [at for at, token in enumerate(tokens) if token == tokens[-1]]
+    if len(ends) != len(filled):
+        raise CallFailed("/tokenize did not keep the texts apart")
+    counts = (end - start - 1 for start, end in zip([-1, *ends], ends, strict=False))
+    return [next(counts) if text else 0 for text in texts]
+
+
+async def _tokenize(ask: Caller, model: str, body: Json) -> list[int]:
+    return (await ask.post("/tokenize", body | {"model": model}, _TokenIds)).tokens

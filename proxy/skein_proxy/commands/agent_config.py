@@ -12,6 +12,7 @@ from skein_proxy.commands.proxy_client import (
     connected,
     wake_request,
 )
+from skein_proxy.fit.advice import UNPROTECTED
 from skein_proxy.settings import base_url
 from skein_proxy.system import shell
 
@@ -30,9 +31,11 @@ async def run(agent_name: str | None, address: str, name: str | None, key: str |
     async with connected(url, key) as proxy:
         await proxy.backend_url()
         model = await _find_model(proxy, name)
+    if model.is_unprotected:
+        raise CommandFailed(f"{UNPROTECTED}, and restart the proxy.")
     if model.ceiling is None:
         raise CommandFailed(_how_to_wake(url, model.name, key))
-    if not model.verified:
+    if not (model.verified or model.is_capped):
         tell(f"this ceiling is not verified: {_how_to_wake(url, model.name, key)}")
 
     agent = AGENTS[agent_name](url, model, key)

@@ -17,6 +17,7 @@ from skein_proxy.backends.model import Model
 from skein_proxy.backends.protocol import ErrorReply, Refusal
 from skein_proxy.backends.visit import Visit
 from skein_proxy.commands import CommandFailed, bearer, discovery, shown, tell
+from skein_proxy.fit.advice import UNPROTECTED
 from skein_proxy.http import headers
 from skein_proxy.http.events import read_error
 from skein_proxy.logs import Outbox, make_logger
@@ -73,8 +74,10 @@ async def _survey(url: str, catalog: Catalog, credentials: Credentials, name: st
     ask = catalog.caller(credentials)
     listing = await Listing.fetch(ask)
     models = list((await catalog.survey(listing, ask, None)).values())
+    if not listing.is_served:
+        raise CommandFailed(f"what answers at {url} is no model server: it has no {MODELS}.")
     if not models:
-        raise CommandFailed(f"{url} lists no models at {MODELS}. Is it a model server?")
+        raise CommandFailed(f"{url} lists no models at {MODELS}.")
     backend = catalog.backend
     _say(f"{url} is {backend.name}.")
     _say(f"  Tokens are counted {backend.counting}.")
@@ -106,7 +109,7 @@ class _Trial:
         guard = self._visit.backend.guard
         guard_bytes = guard.allows(max_safe_ctx) if guard and max_safe_ctx else 0
         # A digit and a space are at least one token, and in most vocabularies two.
-        text = "7 " * max(window or 0, guard_bytes // 2 + 1)
+        text = "7 " * max(self._visit.limits.usable or 0, guard_bytes // 2 + 1)
         if guard_bytes:
             await self._expect_guard(text)
         refuses = not self._visit.server.overflow.is_silent
@@ -137,7 +140,9 @@ class _Trial:
         await self._visit.refresh(woken=True)
         if model.failure:
             raise model.failure
-        if limits.ceiling is None or not limits.ceiling.verified:
+        if model.is_unprotected:
+            raise CommandFailed(f"{UNPROTECTED}.")
+        if not (limits.max_window or (limits.ceiling and limits.ceiling.verified)):
             raise CommandFailed(
                 "drift: the model is running, but no route reports its window or max_safe_ctx"
             )
@@ -217,6 +222,8 @@ def _describe(model: Model) -> str:
 
     limits, ceiling = model.limits, model.limits.ceiling
     facts = [*figure("window", limits.window), *figure("max_safe_ctx", limits.guard)]
+    if limits.max_window:
+        facts.append(f"held to {limits.max_window} by max_window")
     if ceiling:
         facts.append(
             f"ceiling {ceiling.value}"

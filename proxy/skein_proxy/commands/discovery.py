@@ -9,6 +9,7 @@ from structlog.typing import FilteringBoundLogger
 from skein_proxy import app
 from skein_proxy.backends import USUAL_URLS
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
+from skein_proxy.backends.listing import NO_MODEL_SERVER
 from skein_proxy.commands import CommandFailed
 from skein_proxy.settings import Settings
 from skein_proxy.status.activity import Activity
@@ -27,7 +28,7 @@ async def with_backend(
     candidates = [settings.model_copy(update={"backend": url}) for url in USUAL_URLS]
     # All at once, since Windows takes two seconds to give up on a closed port.
     asked = [asyncio.create_task(_kind(each, log)) for each in candidates]
-    possible = []
+    possible, others = [], []
     for named, answer in zip(candidates, asked, strict=True):
         try:
             kind = await answer
@@ -37,6 +38,9 @@ async def with_backend(
             elif failure.status == HTTPStatus.SERVICE_UNAVAILABLE or failure.timed_out:
                 possible.append((named, "a server that is not ready"))
         else:
+            if kind == NO_MODEL_SERVER:
+                others.append(named.backend)
+                continue
             if kind:
                 possible.insert(0, (named, kind))
                 break
@@ -44,14 +48,16 @@ async def with_backend(
     for answer in asked:
         answer.cancel()
     await asyncio.gather(*asked, return_exceptions=True)
+    for url in others:
+        say(f"what answers at {url} is no model server.")
     if not possible:
         raise CommandFailed(
             f"no model server answers at {', '.join(USUAL_URLS)}. "
             "Start one, or give its address with --backend."
         )
-    (named, kind), *others = possible
+    (named, kind), *rest = possible
     say(f"found {kind} at {named.backend}.")
-    for other, kind in others:
+    for other, kind in rest:
         say(f"passed over {kind} at {other.backend}. To use it, give --backend.")
     return named
 
@@ -62,6 +68,8 @@ async def _kind(settings: Settings, log: FilteringBoundLogger) -> str | None:
     try:
         catalog = services.catalogs.at()
         listing = await catalog.identify(catalog.caller({}))
+        if catalog.is_no_model_server:
+            return NO_MODEL_SERVER
         return catalog.backend.name if listing.entries else None
     finally:
         await services.close()

@@ -55,6 +55,11 @@ class ProxyClient:
                 return {str(model["id"]): model for model in models}
             case 200, {"data": None}:
                 return {}
+            case 200 | 404 | 405, _:
+                raise CommandFailed(
+                    f"what answers at {await self.backend_url()} is no model server: it has no "
+                    "/v1/models. Give the right address with --backend."
+                )
         raise await self._failure("gave no list of models", status, answer)
 
     async def model(self, name: str, listed: Listed) -> ModelFacts:
@@ -69,7 +74,14 @@ class ProxyClient:
         if row is None:
             return ModelFacts(name, server=server)
         return ModelFacts(
-            name, row["window"], row["ceiling"], bool(row["verified"]), row.get("vision"), server
+            name,
+            row["window"],
+            row["ceiling"],
+            bool(row["verified"]),
+            row.get("vision"),
+            server,
+            bool(row.get("max_window")),
+            bool(row.get("unprotected")),
         )
 
     async def wake(self, name: str) -> None:

@@ -139,11 +139,14 @@ def _trims(tally: Tally) -> str:
 
 
 def _window_text(model: ModelFacts) -> str:
+    if model.is_capped:
+        return f"is held to a window of {model.window:,} tokens by max_window"
     if model.window:
         return f"has a window of {model.window:,} tokens"
     if model.ceiling and model.verified:
         return f"takes prompts of up to {model.ceiling:,} tokens"
-    return "does not report its window, so only a refusal can start a trim"
+    refusal = "" if model.is_unprotected else ", so only a refusal can start a trim"
+    return f"does not report its window{refusal}"
 
 
 def _how_to_resume(order: Order, backend: str, model: str, resuming: list[str]) -> str:

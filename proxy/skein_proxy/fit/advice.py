@@ -9,6 +9,15 @@ from skein_proxy.fit.request import Attempt
 
 _CROWDED = 2 / 3  # of the ceiling
 
+UNPROTECTED = (
+    "nothing is trimmed, because the server reports no context window and may never refuse a "
+    "prompt. Set max_window (--max-window) to the most tokens that the model and machine can take"
+)
+SHORTAGE = (
+    "the server refused a prompt without giving a limit, as when it is short of memory, so prompts "
+    "are kept smaller until the next pause. If this recurs, set max_window"
+)
+
 
 def advice(visit: Visit, api: Api, answered: Attempt, tokens: int | None) -> Iterator[str]:
     """Yield warnings about the set-up, from an attempt that the model has answered.
@@ -19,12 +28,12 @@ def advice(visit: Visit, api: Api, answered: Attempt, tokens: int | None) -> Ite
         yield hidden
         return  # hidden tools take no tokens, so a share by bytes would be wrong
     ceiling = visit.limits.ceiling
-    if not (ceiling and ceiling.verified and tokens):
+    if not (ceiling and (ceiling.verified or visit.limits.max_window) and tokens):
         return
     most = ceiling.value * _CROWDED
     if tokens > most and tokens * fixed_share(answered.prompt) > most:
         yield (
             f"the system prompt and tools take over two thirds of the {ceiling.value:,} tokens "
             "that a prompt may have, which leaves the agent little room to work in. "
-            f"{visit.backend.how_to_enlarge}, or give the agent fewer tools"
+            f"{visit.how_to_enlarge}, or give the agent fewer tools"
         )

@@ -63,6 +63,9 @@ class Fitter:
             is_over = self._tokens > self.room.for_prompt and self._visit.overflow.needs_window
             outcome = CannotFit(Obstacle.PINNED, Size(self._tokens)) if is_over else self.original
         failure = self._visit.model.failure
+        if isinstance(outcome, CannotFit) and self._visit.limits.shortage:
+            self._visit.limits.end_shortage()  # it may be over, and only the server can tell
+            return await self.prepare()
         if isinstance(outcome, CannotFit):
             # A client whose key is refused gets that refusal instead.
             is_locked_out = failure and failure.status in KEY_REFUSED
@@ -80,6 +83,7 @@ class Fitter:
         self._visit.saw_refusal(refusal)  # it outranks what the look-up said
         if refusal.prompt_tokens:
             await self._learn(refused, refusal.prompt_tokens)
+        await self.note_shortage(refusal, refused)
         if refusal.counts_cap and refused.prompt.output_cap == self.original.prompt.output_cap:
             tokens = (await self.size()).tokens
             if tokens <= self.room.for_prompt and self.room.cap_beside(tokens):
@@ -101,6 +105,12 @@ class Fitter:
             elif self._is_smaller(attempt, refused, size, refusal):
                 return await self._finished(attempt)
         return CannotFit(Obstacle.REFUSED, size)
+
+    async def note_shortage(self, refusal: Refusal, refused: Attempt) -> None:
+        """If no figure explains a refusal, keep this model's next prompts smaller than that one."""
+        if refusal.lacks_memory or not (any(self._visit.limits.values) or refusal.by_guard):
+            tokens = (await self._reckon(refused)).tokens
+            self._visit.saw_shortage(int(tokens * self.thread.factors[self._counter.is_exact]))
 
     async def after_cut_reply(self, cut_off: Attempt, tokens: int, thought: int) -> Attempt | None:
         """Return an attempt that leaves the reply more room, or None if too little is gained.
@@ -148,7 +158,7 @@ class Fitter:
 
         A small prompt's next turn can be seen to fit from its length in bytes.
         """
-        return len(attempt.body) * 4 > (self._visit.limits.values[0] or UNLIMITED)
+        return len(attempt.body) * 4 > (self._visit.limits.usable or UNLIMITED)
 
     def most_tokens(self, attempt: Attempt) -> int:
         """The size of an attempt, or an upper bound where it has not been counted."""

@@ -36,17 +36,15 @@ class Room:
         """What a trimmed prompt may take: it passes the guard and leaves the whole reserve."""
         limits, guard = self._visit.limits, self._request.guard
         return Size(
-            limits.window.value - max(limits.reserve, self._for_cap)
-            if limits.window
-            else UNLIMITED,
+            limits.usable - max(limits.reserve, self._for_cap) if limits.usable else UNLIMITED,
             guard.allows(limits.guard.value) if guard and limits.guard else UNLIMITED,
         )
 
     @property
     def for_prompt(self) -> int:
         """The tokens that an untouched prompt may take."""
-        window = self._visit.limits.window
-        return window.value - self.for_reply if window else UNLIMITED
+        window = self._visit.limits.usable
+        return window - self.for_reply if window else UNLIMITED
 
     @property
     def for_reply(self) -> int:
@@ -60,17 +58,18 @@ class Room:
     @property
     def most(self) -> int:
         """The most tokens that a reply is ever given at the prompt's expense."""
-        return int((self._visit.limits.values[0] or 0) * _MOST_ROOM)
+        return int((self._visit.limits.usable or 0) * _MOST_ROOM)
 
     def cap_beside(self, tokens: int) -> int | None:
         """Return a lower output cap, or None if the client's fits beside a prompt of this size."""
-        left = max((self._visit.limits.values[0] or UNLIMITED) - tokens, self.most) - NOISE
-        is_too_high = self._cap and self._visit.counted_cap(self._cap) > max(left, self.most)
+        most = int(self._whole * _MOST_ROOM)
+        left = max((self._whole or UNLIMITED) - tokens, most) - NOISE
+        is_too_high = self._cap and self._visit.counted_cap(self._cap) > max(left, most)
         return left if is_too_high else None
 
     def thinking_budget(self, tokens: int) -> int:
         """Return the most that the model may think after a prompt of this size; 0 for no limit."""
-        left = min((self._visit.limits.values[0] or UNLIMITED) - tokens, self._cap or UNLIMITED)
+        left = min((self._whole or UNLIMITED) - tokens, self._cap or UNLIMITED)
         return min(max(int(left * _FOR_THINKING), 1), self.extra.thought)
 
     async def recall(self, thread: Thread) -> None:
@@ -107,5 +106,11 @@ class Room:
             thread.extra_rooms = (self.extra, *others)[:_MOST_BRANCHES]
 
     @property
+    def _whole(self) -> int:
+        """The server's own window, of which a reply may take what we leave unused; 0 if unknown."""
+        return self._visit.limits.values[0] or self._visit.limits.usable or 0
+
+    @property
     def _for_cap(self) -> int:
-        return min(self._visit.counted_cap(self._cap), self.most)
+        unused = self._whole - (self._visit.limits.usable or 0)
+        return min(self._visit.counted_cap(self._cap), int(self._whole * _MOST_ROOM)) - unused

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from skein_proxy.apis.base import ConversationApi, Unreadable
+from skein_proxy.apis.base import ConversationApi, Json, Unreadable
 from skein_proxy.apis.limits import TooManyValues
 from skein_proxy.apis.mending.patient import Patient
 from skein_proxy.apis.mending.shapes import Shape, shapes_of
@@ -98,6 +98,10 @@ class Attempts:
             return await self._after_whole_reply(fitter, attempt, reply.ending)
         return None
 
+    def is_preamble(self, event: Json) -> bool:
+        """Whether to hold an event back, since a refusal may yet follow it and start a retry."""
+        return bool(self.fitter) and self._visit.server.backend.is_preamble(event)
+
     @property
     def must_go_alone(self) -> bool:
         """Whether this request, or the one that it repeats, has failed on a full pool."""
@@ -164,7 +168,11 @@ class Attempts:
         if sends_left:
             outcome = await fitter.after_refusal(refusal, refused, is_last=sends_left == 1)
         else:
+            await fitter.note_shortage(refusal, refused)
             outcome = CannotFit(Obstacle.REFUSED, await fitter.size())
+        if isinstance(outcome, CannotFit) and sends_left and refusal.lacks_memory:
+            self._visit.limits.end_shortage(was_false=True)
+            return None  # no trim helps, and the server's own words say what would
         return await self._chosen(fitter, outcome)
 
     async def _after_whole_reply(

@@ -97,7 +97,7 @@ def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Fai
             # No overflow wording: compacting cannot help, and an agent would try it in a loop.
             message = (
                 f"The system prompt and tool definitions alone take {taken}, and this model has "
-                f"room for {allowed}. {visit.backend.how_to_enlarge}, or give the agent fewer "
+                f"room for {allowed}. {visit.how_to_enlarge}, or give the agent fewer "
                 "tools or a shorter system prompt."
             )
             details = {"fixed_tokens": size, "room_tokens": allowed}
@@ -125,7 +125,7 @@ def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Fai
         f"length is {allowed} tokens; the request exceeds the available context size "
         f"(context_length_exceeded). {cause}"
     )
-    window = visit.limits.window.value if visit.limits.window else allowed
+    window = visit.limits.max_window or visit.limits.values[0] or allowed
     return Failure(400, "context_length_exceeded", message, overflow_fields(tokens, window))
 
 

@@ -52,7 +52,7 @@ class Exchange:
                 ) as ticket:
                     await ticket.wait(self._record)
                     async with await self._send(attempt) as response:
-                        reply = Reply(response, self._asked.route.api.framing)
+                        reply = Reply(response, self._asked.route.api.framing, attempts.is_preamble)
                         await reply.read_opening(outlet, attempts.endings)
                         retry = await attempts.after(attempt, reply)
                         if retry is None:

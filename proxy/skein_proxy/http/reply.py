@@ -1,6 +1,7 @@
 """Reading the backend's answer to one send, far enough to tell an error from output."""
 
 import asyncio
+from collections.abc import Callable
 
 from aiohttp import ClientError, ClientResponse, hdrs
 
@@ -25,8 +26,11 @@ class Reply:
     that have not been passed on yet.
     """
 
-    def __init__(self, response: ClientResponse, framing: Framing) -> None:
+    def __init__(
+        self, response: ClientResponse, framing: Framing, is_preamble: Callable[[Json], bool]
+    ) -> None:
         self._framing = framing
+        self._is_preamble = is_preamble
         self.response = response
         self.status = response.status
         self.headers = response.headers
@@ -43,7 +47,7 @@ class Reply:
         self.parsed: Json = {}  # the whole reply, parsed
         self.aligner = Aligner(framing)
         self.was_cut_off = False  # the connection broke
-        self._saw_loading = False
+        self._saw_loading = self._saw_preamble = False
 
     async def read_opening(self, outlet: Outlet, endings: Endings) -> None:
         """Read a whole reply, or a stream up to its first output or error.
@@ -62,7 +66,8 @@ class Reply:
                 self.parsed = parse_object(self.body)
                 endings.saw(self.body)
                 self.ending = endings.read([self.parsed])
-            else:
+            # A server that keeps a slow request alive has sent its 200 before it fails.
+            if self.status != 200 or self.parsed.get("error"):
                 self._note_error(events.read_error(self.body))
 
     async def read_chunk(self) -> bytes:
@@ -74,7 +79,10 @@ class Reply:
             return b""
 
     async def _read_to_first_output(self, outlet: Outlet) -> None:
-        """Keep-alives and loading text are held for a moment, and after that passed on at once."""
+        """Keep-alives and loading text are held for a moment, and after that passed on at once.
+
+        A preamble waits for the output, since a retry would send a second one.
+        """
         deadline = asyncio.get_running_loop().time() + HOLD_SECONDS
         while True:
             try:
@@ -88,7 +96,8 @@ class Reply:
                 # A front end's error is bare JSON with no end of event, so the rest counts too.
                 if self._has_begun(whole if chunk else bytes(self.aligner.rest)) or not chunk:
                     return
-            if outlet.stream is not None or len(self.body) > _MOST_HELD:
+            is_due = outlet.stream is not None and not self._saw_preamble
+            if is_due or len(self.body) > _MOST_HELD:
                 await outlet.begin_stream(self.headers)
                 await outlet.write(self.body, is_output=False)
                 self.body = b""
@@ -101,6 +110,10 @@ class Reply:
                 self._note_error(sign)
             if sign is Sign.LOADING:
                 self._saw_loading = True
+            elif sign is Sign.OUTPUT and self._is_preamble(
+                parse_object(self._framing.payload(event))
+            ):
+                self._saw_preamble = True
             elif sign is not Sign.KEEP_ALIVE:
                 return True
         return False

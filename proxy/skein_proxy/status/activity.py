@@ -10,6 +10,7 @@ from structlog.typing import FilteringBoundLogger
 from skein_proxy.backends.catalog import MOST_MODELS
 from skein_proxy.backends.model import Model
 from skein_proxy.backends.protocol import CannotLoad, Refusal
+from skein_proxy.fit.advice import SHORTAGE, UNPROTECTED
 from skein_proxy.http.record import Record
 from skein_proxy.status.history import History
 from skein_proxy.status.metrics import Metrics
@@ -27,6 +28,7 @@ class Activity:
         self.history = History(keeps_text)
         self.tally = Tally()
         self._look_up_failures: LRUCache[str, str] = LRUCache(MOST_MODELS)
+        self._told: LRUCache[str, object] = LRUCache(MOST_MODELS)
         self.warnings: LRUCache[str, list[str]] = LRUCache(_MOST_WARNINGS)  # by model
 
     def finished(self, record: Record) -> None:
@@ -47,6 +49,22 @@ class Activity:
         self._look_up_failures[_name(model)] = cause
         if cause and cause != before:
             self._warn("look-up failed", model=_name(model), cause=cause)
+        # Until a model has answered, its window may yet show.
+        if model.has_answered and not model.schedule.is_armed:
+            self._tell_of_limit(model)
+
+    def _tell_of_limit(self, model: Model) -> None:
+        """Say once that `max_window` holds, or that nothing does."""
+        state = model.is_unprotected, model.limits.max_window
+        if self._told.get(_name(model)) != state and model.is_unprotected:
+            self._warn(UNPROTECTED, model=_name(model))
+        elif self._told.get(_name(model)) != state and model.limits.max_window:
+            figures = {"max_window": model.limits.max_window, "window": model.limits.values[0]}
+            self._log.info("max_window limits prompts", model=_name(model), **figures)
+        self._told[_name(model)] = state
+
+    def ran_short(self, model: Model) -> None:
+        self._warn(SHORTAGE, model=_name(model), most_tokens=model.limits.shortage)
 
     def limits_changed(self, model: Model, before: tuple[int | None, int | None]) -> None:
         self.warnings.pop(_name(model), None)

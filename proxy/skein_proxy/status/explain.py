@@ -88,7 +88,7 @@ async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Jso
     document, size = await request.document(), await fitter.size()
     # A prompt that no trim helps is sent all the same, in case the server takes it.
     if fitter.obstacle and not size.within(
-        Size((limits.values[0] or UNLIMITED) - 1, limit.guard_bytes)
+        Size((limits.usable or UNLIMITED) - 1, limit.guard_bytes)
     ):
         outcome = errors.cannot_fit(fitter.obstacle, size, limit, visit)
     send = outcome if isinstance(outcome, Attempt) else fitter.original
@@ -101,7 +101,7 @@ async def _told(fitter: Fitter, visit: Visit, outcome: Attempt | Failure) -> Jso
         "tokens": {
             "before": report.before if report else size.tokens,
             "after": report.after if report else size.tokens,
-            "limit": fitter.room.for_prompt if limits.window else None,
+            "limit": fitter.room.for_prompt if limits.usable else None,
             "estimated": fitter.is_estimate or not send.is_exact,
         },
         "guard": {

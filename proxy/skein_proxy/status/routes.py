@@ -13,7 +13,9 @@ from skein_proxy import __version__
 from skein_proxy.apis.base import Json
 from skein_proxy.backends.caller import KEY_REFUSED, CallFailed
 from skein_proxy.backends.client import credentials_in
+from skein_proxy.backends.listing import NO_MODEL_SERVER
 from skein_proxy.backends.model import Model
+from skein_proxy.fit import advice
 from skein_proxy.http import errors
 from skein_proxy.http.errors import Failure
 from skein_proxy.http.gate import is_wholly_local
@@ -90,6 +92,8 @@ class Status:
             "page.html",
             backend=self._backend(),
             failure=failure,
+            is_no_model_server=self._catalogs.main.is_no_model_server,
+            advice=advice,
             wants_key=failure and failure.status in KEY_REFUSED,
             models=list(map(_row, shown)),
             idle_models=idle,
@@ -136,9 +140,10 @@ class Status:
 
     def _backend(self) -> Json:
         catalog = self._catalogs.main
+        kind = NO_MODEL_SERVER if catalog.is_no_model_server else catalog.backend.name
         return {
             "url": self._services.client.url,
-            "kind": catalog.backend.name if catalog.is_identified else None,
+            "kind": kind if catalog.is_identified else None,
             "reachable": self._services.client.reachable,
         }
 
@@ -162,17 +167,22 @@ def _standing(model: Model) -> tuple[bool, bool]:
 
 
 def _row(model: Model) -> Json:
-    ceiling = model.limits.ceiling
-    window, max_safe_ctx = model.limits.values
+    limits, ceiling = model.limits, model.limits.ceiling
+    window, max_safe_ctx = limits.values
+    seen_at = ceiling and ceiling.seen_at
     return {
         "model": model.name or model.id,
-        "window": window,
+        "window": limits.max_window or window,
+        "server_window": window,
+        "max_window": limits.max_window,
+        "shortage": limits.shortage,
+        "unprotected": model.is_unprotected,
         "max_safe_ctx": max_safe_ctx,
         "ceiling": ceiling and ceiling.value,
         "source": ceiling and ceiling.source,
         "verified": ceiling and ceiling.verified,
         "vision": model.traits.vision,
-        "age_seconds": ceiling and round(time.monotonic() - ceiling.seen_at),
+        "age_seconds": round(time.monotonic() - seen_at) if seen_at else None,
         "lookup_failure": model.failure and str(model.failure),
     }
 

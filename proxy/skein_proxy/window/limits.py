@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+_STEP_DOWN = 2 / 3  # of a prompt that was refused with no figure
+_SHORTAGE_LASTS = 600  # seconds, after which the next retry may be one step larger
+
 
 class Source(StrEnum):
     MODEL_LIST = "model list"
@@ -10,6 +13,7 @@ class Source(StrEnum):
     FIT = "fit"
     REFUSAL = "refusal"
     CONFIGURED = "configured size"
+    MAX_WINDOW = "max_window"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +29,24 @@ class Ceiling(Figure):
 
 
 class Limits:
-    """One model's limits. The `saw_*` methods take evidence, and keep `ceiling` up to date."""
+    """One model's limits. The `saw_*` methods take evidence, and keep the rest up to date.
 
-    def __init__(self, max_reserve: int, reserve_share: float = 1 / 8) -> None:
+    `window` is the server's own. Two things can make us use less of it: the `max_window` setting,
+    and a shortage, which is a refusal that no figure explains, as for lack of memory. A shortage
+    may not last, so it is no part of the ceiling.
+    """
+
+    def __init__(
+        self, max_reserve: int, reserve_share: float = 1 / 8, max_window: int | None = None
+    ) -> None:
         self._reserve_share = reserve_share
         self._max_reserve = max_reserve
+        self._max_window = max_window
         self.window: Figure | None = None
+        self.max_window: int | None = None  # the setting, while it is below the window
+        self.shortage: int | None = None  # the most tokens in a prompt, until the next idle gap
+        self.usable: int | None = None  # the window that prompts are fitted to
+        self.last_shortage: Figure | None = None
         self.guard: Figure | None = None  # max_safe_ctx
         self.ceiling: Ceiling | None = None
         self.values: tuple[int | None, int | None] = None, None  # of the window and the guard
@@ -39,6 +55,12 @@ class Limits:
         self._stopped = False  # the window dates from an earlier run of the model
         self._fit: int | None = None
         self._fit_answered = False
+        self._update()
+
+    @property
+    def is_lowered(self) -> bool:
+        """Whether we use less than the server would take, so that it cannot be left to judge."""
+        return self.usable != self.values[0]
 
     def confirmed_since(self, moment: float) -> bool:
         """Whether the backend has vouched for every known figure since `moment`."""
@@ -87,21 +109,46 @@ class Limits:
             self.guard = Figure(self._fit, Source.FIT, now) if self._fit else None
             self._update()
 
+    def saw_shortage(self, refused_tokens: int, now: float) -> None:
+        """Keep prompts well below one that was refused.
+
+        A history may have grown to many times what the server takes, and there are only three
+        sends. So the retry is no larger than in the last shortage, whose cut may still be cached.
+        """
+        self.shortage = max(int(refused_tokens * _STEP_DOWN), 1)
+        if last := self.last_shortage:
+            is_old = now - last.seen_at > _SHORTAGE_LASTS
+            self.shortage = min(self.shortage, int(last.value / (_STEP_DOWN if is_old else 1)))
+        self.last_shortage = Figure(self.shortage, Source.REFUSAL, now)
+        self._update()
+
+    def end_shortage(self, was_false: bool = False) -> None:
+        """`was_false` says that no prompt can be that small, so the size was not the cause."""
+        self.shortage = None
+        self.last_shortage = None if was_false else self.last_shortage
+        self._update()
+
+    def _reserve_in(self, window: int) -> int:
+        return min(int(window * self._reserve_share), self._max_reserve)
+
+    def _window_around(self, prompt: int) -> int:
+        return min(int(prompt / (1 - self._reserve_share)), prompt + self._max_reserve)
+
     def _update(self) -> None:
         window, guard, configured = self.window, self.guard, self._configured
-        self.reserve = (
-            min(int(window.value * self._reserve_share), self._max_reserve) if window else 0
-        )
         self.values = window.value if window else None, guard.value if guard else None
+        most = self._max_window
+        self.max_window = most if most and not (window and window.value <= most) else None
+        short = self.shortage and self._window_around(self.shortage)
+        self.usable = min(filter(None, (self.values[0], most, short)), default=None)
+        self.reserve = self._reserve_in(self.usable or 0)
         known = []
         if guard:
             known.append(Ceiling(guard.value, guard.source, guard.seen_at, True))
-        if window:
-            known.append(
-                Ceiling(
-                    window.value - self.reserve, window.source, window.seen_at, not self._stopped
-                )
-            )
+        if size := self.max_window or self.values[0]:
+            source = window.source if window and not self.max_window else Source.MAX_WINDOW
+            seen_at, is_verified = (window.seen_at, not self._stopped) if window else (0, False)
+            known.append(Ceiling(size - self._reserve_in(size), source, seen_at, is_verified))
         # Until the fit report answers, a guard well below the window may be in force.
         if configured and not guard and not (window and self._fit_answered):
             known.append(

@@ -37,6 +37,8 @@ class ModelFacts(NamedTuple):
     verified: bool = False
     vision: bool | None = None
     server: str | None = None  # the kind of backend that runs it
+    is_capped: bool = False  # its window is the `max_window` setting
+    is_unprotected: bool = False  # nothing would start a trim
 
     @property
     def size(self) -> int | None:
