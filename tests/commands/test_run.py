@@ -93,7 +93,7 @@ async def test_each_obstacle_gets_one_line(machine, serve, server, skein, tap):
     tap.hooks["/v1/models"] = answering(503, {"error": {"message": "Loading model"}})
     assert "Loading model" in await message(tap)
     tap.hooks["/v1/models"] = answering(200, b"<html>", "text/html")
-    assert "gave no list of models" in await message(tap)
+    assert "is no model server" in await message(tap)
     assert "cannot listen" in await message(server, "--port", server.url.rpartition(":")[2])
     assert list(machine.temporary.iterdir()) == []
 

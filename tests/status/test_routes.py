@@ -19,6 +19,10 @@ async def test_windows_and_refresh(skein, start_proxy):
     assert row == {
         "model": "tiny",
         "window": 2048,
+        "server_window": 2048,
+        "max_window": None,
+        "shortage": None,
+        "unprotected": False,
         "max_safe_ctx": 1628,
         "ceiling": 1628,
         "source": "fit",
@@ -139,7 +143,7 @@ async def test_start_up_says_what_answers(own_server, skein, serve, start_proxy)
 
     assert await said(own_server) == "no backend answers yet"
     assert (await said(skein), skein.loads) == ("found llama-skein", [])
-    assert "lists no models" in await said(await serve(Recorder(answering(404))))
+    assert "lists no models" in await said(await serve(Recorder(answering(body={"data": []}))))
     skein.key = "sesame"
     assert "wants a key" in await said(skein)
 
