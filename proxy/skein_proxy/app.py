@@ -24,15 +24,13 @@ from skein_proxy.http.exchange import Exchange
 from skein_proxy.http.forward import forward
 from skein_proxy.http.gate import Gate
 from skein_proxy.http.incoming import Generation, Route
-from skein_proxy.http.record import Record
+from skein_proxy.http.record import CLIENT_HUNG_UP, Record
 from skein_proxy.http.services import Services
 from skein_proxy.logs import Outbox, describe, make_logger
 from skein_proxy.settings import Settings
 from skein_proxy.status import routes
 from skein_proxy.status.activity import Activity
 from skein_proxy.system import process
-
-CLIENT_HUNG_UP = 499  # for the log and the metrics alone, as in nginx
 
 
 def make_services(settings: Settings, activity: Activity) -> Services:
@@ -94,7 +92,9 @@ class Proxy:
         if route:
             asked = Generation.of(request, route, target, body)
             visit = await asked.visit(self.services.catalogs.at(route.prefix))
-            return await Exchange(self.services, request, asked, visit, record).run()
+            exchange = Exchange(self.services, request, asked, visit, record)
+            self._activity.history.begin(record)
+            return await exchange.run()
         if routes.is_ours(record.path):
             return await self.status.handle(request, record.path, body)
         self._gate.check_path(request)

@@ -79,9 +79,9 @@ def test_every_fate_is_true_of_the_body_that_was_sent(api):
                     assert lost - {"REASONING"}
                     assert is_called or turn.voice is not Voice.WORK
                 case StepFate.LEFT_OUT:
-                    assert not any(tag in body for tag in tags)
+                    assert row.reason and not any(tag in body for tag in tags)
                 case _:
                     assert any(tag in body for tag in tags) and not is_called
-                    assert bool(fates.sent_for(turn)) == (row.fate is not StepFate.NAMED)
+                    assert fates.sent_for(turn) and row.reason
                     assert sent.trim.turns[row.host - 1] in [each.turn for each in sent.trim.shown]
     assert seen.keys() == set(StepFate), seen

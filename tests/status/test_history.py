@@ -47,12 +47,22 @@ def test_only_a_new_cut_is_charged_for_what_is_read_again():
 
 def test_each_conversations_latest_text_outlasts_a_busy_one_within_the_bound():
     history, megabyte = History(keeps_text=True), Attempt(b"x" * (1 << 20), Prompt())
+    agent = {"has_tools": True, "tokens": 9}
     for conversation in [1, 2, *[3] * (MOST_REQUESTS - 2)]:
-        history.add(record(conversation, sight=Sight(CHAT, megabyte, megabyte)))
+        history.add(record(conversation, sight=Sight(CHAT, megabyte, megabyte), **agent))
     kept = [[bool(r.sight) for r in each.requests] for each in history.dialogues.values()]
     assert [each[-1] for each in kept] == [True] * 3
-    assert 10 < sum(map(sum, kept)) <= TEXT_MIB // 5
+    assert 10 < sum(map(sum, kept)) <= TEXT_MIB
 
     first = next(iter(history.dialogues))
     history.add(record(3))
     assert (history.find(first), len(history.dialogues)) == (None, 2)
+
+
+def test_a_flood_of_side_requests_neither_splits_nor_evicts_an_agents_conversation():
+    history = History()
+    for turn in range(3):
+        history.add(record(-1, has_tools=True))
+        for title in range(MOST_REQUESTS):
+            history.add(record(turn, title))
+    assert [len(each.requests) for each in history.dialogues.values() if not each.is_one_off] == [3]

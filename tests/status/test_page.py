@@ -1,13 +1,12 @@
 """The page and the view of a request, in a real browser."""
 
-import os
 import re
-import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from aiohttp import web
+from playwright.async_api import expect
 
-from tests.support.client import PATHS
+from tests.support.client import PATHS, run_command
 from tests.support.conversations import (
     assistant,
     code,
@@ -21,49 +20,11 @@ from tests.support.conversations import (
 )
 from tests.support.doubles import Skein, answering
 from tests.support.other_servers import LmStudio
+from tests.support.pages import SLOW, assert_sound, at_each_width, newest_view, number, views
 from tests.support.servers import start_tiny
 
 MARKUP = "</pre><img src=x onerror=document.title='run'><script>document.title='run'</script>"
 DEEP = "/home/me/projects/" + "a_long_folder/" * 20
-SLOW = {"timeout": 20_000}
-at_each_width = pytest.mark.parametrize("width", [390, 720, 1280])
-
-
-@pytest.fixture
-def width():
-    return 1280
-
-
-@pytest.fixture
-async def page(width):
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("install Chromium to test the page")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        yield await browser.new_page(viewport={"width": width, "height": 800})
-        await browser.close()
-
-
-async def assert_sound(page):
-    """Nothing sticks out sideways, and no client's text became an element."""
-    assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert await page.locator("img").count() == 0
-    assert "skein-proxy" in await page.title()
-
-
-async def views(proxy):
-    """Their addresses, newest first."""
-    return re.findall(r'id="r-[^"]*" href="([^"]*)"', (await proxy.get("/_proxy/")).body.decode())
-
-
-async def newest_view(proxy, **headers):
-    return (await proxy.get((await views(proxy))[0], headers=headers)).body.decode()
-
-
-def number(text):
-    return int(text.replace(",", ""))
 
 
 @at_each_width
@@ -76,18 +37,19 @@ async def test_conversations_with_their_cuts_and_the_servers_figures(
     replies = [await proxy.chat([task, *steps(range(turn), 120)]) for turn in range(1, 26)]
     timings = [reply.json["timings"] for reply in replies]
     await page.goto(f"{proxy.url}/_proxy")
-    await expect(page.locator(".conversation")).to_have_count(2)
-    await expect(page.locator(".conversation h2").last).to_contain_text("<img src=x")
+    await expect(page.locator(".conversation")).to_have_count(1)
+    await expect(page.locator("#side")).to_contain_text("<img src=x")
     await assert_sound(page)
 
     await page.get_by_role("link", name="All 25 requests").click()
     rows = (await page.locator("tbody tr").all())[::-1]
     cells = [await row.locator("td").all_text_contents() for row in rows]
+    await expect(page.locator("thead")).to_contain_text("from the agent (estimate)")
     assert [list(map(number, each[2:5])) for each in cells] == [
         [each["prompt_n"] + each["cache_n"], each["prompt_n"], each["cache_n"]] for each in timings
     ]
     slow = [n for n, each in enumerate(timings) if n and each["prompt_n"] > 250]
-    assert [n for n, each in enumerate(cells) if "New cut" in each[6]] == slow != []
+    assert [n for n, each in enumerate(cells) if "New cut" in each[8]] == slow != []
     assert await page.locator("rect.cut").count() == len(slow)
     await expect(page.locator(".cost")).to_contain_text(f"{len(slow)} cuts caused about")
     await assert_sound(page)
@@ -106,8 +68,10 @@ async def test_the_view_of_a_thousand_messages_with_markup(page, own_server, sta
     await expect(page.locator(".steps tr[id]")).to_have_count(500)
     assert await page.evaluate("document.documentElement.scrollHeight") < 2500
     sizes = map(number, await page.locator(".tokens").all_inner_texts())
-    assert sum(sizes) == reply.json["usage"]["prompt_tokens"]
-    await expect(page.locator("#opening #s1")).to_contain_text("Sent whole")
+    *sent, free, for_reply = sizes
+    assert (sum(sent), for_reply) == (reply.json["usage"]["prompt_tokens"], 1024)
+    assert sum(sent) + free + for_reply == 8192
+    await expect(page.locator("#orders #s1")).to_contain_text("Sent whole")
     await expect(page.locator("#s2")).to_contain_text(re.compile(r"read.*folder/a\.py", re.DOTALL))
     await expect(page.locator("#recent #s500")).to_contain_text(MARKUP)
     await expect(page.locator("#s500")).to_contain_text("does not fit whole")
@@ -207,13 +171,94 @@ async def test_a_request_that_was_only_mended_is_not_called_trimmed(server, star
     assert not re.search("Trimmed|New cut|as it came", row)
 
 
-@pytest.mark.parametrize("error", [{}, {"type": "exceed_context_size_error"}])
-async def test_a_request_that_failed_after_a_trim_has_a_view(tap, start_proxy, error):
-    tap.hooks[PATHS["chat"]] = answering(400, {"error": error})
-    proxy = start_proxy(tap)
-    assert (await proxy.chat(tool_loop())).status == 400
-    view = await newest_view(proxy)
-    assert ("The prompt, in its parts" in view, '<span class="bad">400' in view) == (True, True)
+@at_each_width
+async def test_the_model_saw_none_of_a_request_that_failed(page, tap, start_proxy):
+    async def hang_up(request, call):
+        request.transport.close()
+        return web.Response()
+
+    proxy = start_proxy(tap, inspect=True)
+    overflow = {"error": {"type": "exceed_context_size_error"}}
+    hooks = [(400, answering(400)), (400, answering(400, overflow)), (503, answering(503))]
+    for status, hook in [*hooks, (502, hang_up)]:
+        for count in (1, 30):
+            messages = [user(f"Build {len(tap.calls)}."), *steps(range(count))]
+            tap.hooks[PATHS["chat"]] = hook
+            assert (await proxy.chat(messages)).status == status
+            for address in ("/_proxy/", (await views(proxy))[0] + "?q=build"):
+                await page.goto(proxy.url + address)
+                said = await page.locator("main :is(tbody tr, .answer)").first.inner_text()
+                assert str(status) in said and "The model saw none of it" in said
+                assert not re.search(
+                    "saw in|Sent whole|as it came|Yes", await page.inner_text("main")
+                )
+                await assert_sound(page)
+
+
+@at_each_width
+async def test_before_any_request_the_page_says_how_to_start(page, server, start_proxy):
+    proxy = start_proxy(server)
+    await page.goto(f"{proxy.url}/_proxy/")
+    codes = await page.locator("#start code").all_inner_texts()
+    assert codes[:2] == [f"{proxy.url}/v1", proxy.url] and "skein-proxy run pi" in codes
+    assert (await run_command(*codes[2].split()[1:]))[0] == 0
+    await assert_sound(page)
+
+
+@at_each_width
+async def test_a_dropped_step_has_its_reason_and_the_way_back_keeps_the_place(
+    page, server, start_proxy
+):
+    proxy = start_proxy(server, inspect=True)
+    await proxy.chat(tool_loop(300, 20))
+    await page.goto(proxy.url + (await views(proxy))[0] + "?q=build")
+    await page.locator("#left_out summary").click()
+    row = page.locator("#left_out tr[id]").nth(60)
+    for goes_back in (page.go_back, page.get_by_role("link", name="What the model saw").click):
+        await row.scroll_into_view_if_needed()
+        top = await page.evaluate("scrollY")
+        await row.get_by_role("link").click()
+        await expect(page.locator("main")).to_contain_text("more telling ones needed the room")
+        await goes_back()
+        await expect(page.get_by_role("searchbox")).to_have_value("build")
+        await expect(row).to_be_in_viewport()
+        assert await page.evaluate("scrollY") == pytest.approx(top, abs=2) and top > 500
+
+
+@at_each_width
+async def test_a_step_that_was_only_named_shows_the_text_that_was_sent(page, tap, start_proxy):
+    proxy, written = start_proxy(tap, inspect=True), {"path": "plan.py", "content": "x" * 9000}
+    start = [user("Plan."), *step(0, "ok", tool="write", arguments=written), assistant("Done.")]
+    await proxy.chat([*start, user("Go on."), *steps(range(1, 12))])
+    assert "[You edited plan.py]" in tap.sends[-1].body.decode()
+    await page.goto(proxy.url + (await views(proxy))[0] + "?step=2")
+    await expect(page.locator("main")).to_contain_text("Only named")
+    await expect(page.locator("#sent")).to_contain_text("plan.py")
+    await page.get_by_role("link", name="See step").click()
+    await expect(page.locator("#sent")).to_contain_text("plan.py")
+    await assert_sound(page)
+
+
+@at_each_width
+async def test_a_search_gives_each_steps_own_fate_and_the_share_of_a_paste(page, tap, start_proxy):
+    proxy, paste = start_proxy(tap, inspect=True), code(170, 99)
+    await proxy.chat([*tool_loop(12), assistant("And?"), user(paste)])
+    sent = tap.sends[-1].json["messages"][-1]["content"]
+    share = sum(line in sent for line in paste.splitlines()) / 170
+    await page.goto(proxy.url + (await views(proxy))[0])
+
+    await page.get_by_role("searchbox").fill(paste.replace("\n", " "))
+    await page.keyboard.press("Enter")
+    said = re.match(r"Partly. About (\d+)%", await page.get_by_role("status").inner_text())
+    assert int(said[1]) / 100 == pytest.approx(share, abs=0.08) and 0.1 < share < 0.9
+    assert await page.locator("#seen del").count()
+    await assert_sound(page)
+
+    await proxy.chat(tool_loop(12))
+    await page.goto(proxy.url + (await views(proxy))[0] + "?q=src/file_4.py")
+    await expect(page.locator("#found .fate")).to_have_text("Summed up in the journal")
+    await expect(page.locator("#found .instead")).to_have_text("read src/file_4.py")
+    assert await page.locator("#found :is(.good, .whole)").count() == 0
 
 
 @pytest.mark.parametrize("api", PATHS)
@@ -239,7 +284,7 @@ async def test_a_request_that_fits_can_be_searched_too(server, start_proxy):
     proxy = start_proxy(server, inspect=True)
     await proxy.chat(opening() + step(1, "ok", tool="write", arguments={"text": 'a = "b"\nc = 1'}))
     view = await proxy.get((await views(proxy))[0], params={"q": 'a = "b" c = 1'})
-    assert (b"<b>Yes.</b>" in view.body, view.body.count(b"Sent whole")) == (True, 2)
+    assert (b"<b>Yes.</b>" in view.body, view.body.count(b"Sent whole")) == (True, 3)
 
 
 async def test_a_search_says_which_steps_kept_a_text_of_several_lines(page, tap, start_proxy):
@@ -250,4 +295,4 @@ async def test_a_search_says_which_steps_kept_a_text_of_several_lines(page, tap,
     await page.goto(proxy.url + (await views(proxy))[0])
     await page.get_by_role("searchbox").fill(" ".join(quoted.groups()))
     await page.keyboard.press("Enter")
-    await expect(page.locator("#found tr b").last).to_have_text("Kept")
+    await expect(page.locator("#found tr")).to_contain_text("That text is in what was sent")

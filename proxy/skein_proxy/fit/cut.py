@@ -76,7 +76,7 @@ async def cut(
                 Obstacle.PINNED if size.within(limit) else attempt.obstacle, size, groups
             )
         trim = attempt.trim
-        assert trim
+        assert trim and attempt.conversation
         attempt.is_exact = counter.is_exact
         counted = await _count(request, document, attempt, counter, thread, limit.tokens)
         actual = Size(counted or int(trim.size.tokens * factor), request.guard_bytes(attempt))
@@ -87,7 +87,7 @@ async def cut(
                 )
                 attempt.report = trim.report(before, actual.tokens, document.slimmed_tools)
                 saved = whole_tools - costs.template.base
-                if attempt.fixed_tokens + saved > budget.tokens:
+                if costs.of_fixed(attempt.conversation).tokens + saved > budget.tokens:
                     attempt.beyond_compacting = int(saved * factor)
             return attempt
         planned = trim.size
@@ -153,9 +153,9 @@ def _write(
         trim,
         images=document.images(trim),
         costs=costs,
-        fixed_tokens=costs.of_fixed(document.conversation.with_short_lists()).tokens,
-        declared_tools=document.reading.tools.names,
-        cut=hash((trim.seam, document.tools.digest)) if is_cut else None,
+        conversation=document.conversation.with_short_lists(),
+        tools=document.tools,
+        cut=hash(trim.seam) if is_cut else None,
     )
 
 

@@ -1,7 +1,7 @@
 """A request whose prompt may be trimmed, and the bodies that are sent for it."""
 
 import asyncio
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Literal, TypeVar
 
@@ -12,9 +12,11 @@ from skein_proxy.apis.document import Document
 from skein_proxy.apis.mending.patient import Patient
 from skein_proxy.apis.mending.table import Refused, mend
 from skein_proxy.apis.prompt import Prompt, guard_count
+from skein_proxy.apis.tool_list import ToolList
 from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE, Bounds, Outline
 from skein_proxy.fit.thread import Progress
+from skein_proxy.trim.conversation import Conversation
 from skein_proxy.trim.render.shown import Trim
 from skein_proxy.trim.report import Report
 from skein_proxy.trim.size import Costs
@@ -41,8 +43,8 @@ class Attempt(Struct, gc=False):
     # usage, since compacting cannot remove them and the agent would compact for ever.
     beyond_compacting: int = 0
     costs: Costs | None = None  # the counts that the trim was planned with
-    fixed_tokens: int = 0  # in a trim's system prompt and tools
-    declared_tools: Set[str] = frozenset()  # for a trim, the names of the request's tools
+    conversation: Conversation | None = None  # that it was planned for, with its lists shortened
+    tools: ToolList | None = None  # as a trim sends them
     cut: int | None = None  # a hash, equal for a conversation's trims that were cut alike
 
 

@@ -23,7 +23,7 @@ from skein_proxy.fit.request import Attempt, Request
 from skein_proxy.http import errors
 from skein_proxy.http.ending import Ending, Endings
 from skein_proxy.http.incoming import Generation
-from skein_proxy.http.record import Record, Sight
+from skein_proxy.http.record import Record, Sight, Stage
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.services import Services
 from skein_proxy.trim.report import CannotFit, Obstacle
@@ -62,6 +62,7 @@ class Attempts:
             raise errors.window_unknown(cause, visit) from None
         except TooManyValues:
             raise errors.too_many_values() from None
+        self._record.enter(Stage.TRIMMING)
         self.fitter = Fitter(request, visit, services.threads, services.counts)
         return await self._chosen(self.fitter, await self.fitter.prepare())
 
@@ -72,6 +73,7 @@ class Attempts:
         setback = reply.error and visit.read_setback(reply.error)
         if setback:
             record.setbacks += (setback,)
+            record.enter(Stage.TRIMMING)
         match setback:
             case Refusal():
                 visit.saw_refusal(setback)
@@ -192,11 +194,6 @@ class Attempts:
         if isinstance(outcome, CannotFit):
             raise errors.cannot_fit(outcome, await fitter.size(), fitter.room.limit, self._visit)
         record, self.endings.cap = self._record, outcome.prompt.output_cap
-        record.report, record.cut, record.fixed_tokens = (
-            outcome.report,
-            outcome.cut,
-            outcome.fixed_tokens,
-        )
-        if outcome.trim or self._services.inspects:
-            record.sight = Sight(fitter.request.api, fitter.request.source, outcome)
+        record.report, record.cut = outcome.report, outcome.cut
+        record.sight = Sight(fitter.request.api, fitter.request.source, outcome)
         return outcome

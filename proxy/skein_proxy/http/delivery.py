@@ -19,7 +19,6 @@ from skein_proxy.http.record import Record
 from skein_proxy.http.relay import relay
 from skein_proxy.http.reply import Reply
 from skein_proxy.http.stream import Stream, as_error
-from skein_proxy.http.ticket import Ticket
 
 
 class Delivery:
@@ -43,7 +42,7 @@ class Delivery:
         self._record = record
         self._restate = restate
 
-    async def pass_on(self, attempt: Attempt, reply: Reply, ticket: Ticket) -> web.StreamResponse:
+    async def pass_on(self, attempt: Attempt, reply: Reply) -> web.StreamResponse:
         if not reply.is_stream:
             self._outlet.heartbeat.stop()
         if reply.status != 200 or (self._outlet.stream is not None and not reply.is_stream):
@@ -53,7 +52,7 @@ class Delivery:
             self._attempts.accepted(attempt)
         await self._look_up_for_header(reply)
         if reply.is_stream:
-            return await self._pass_stream(attempt, reply, ticket)
+            return await self._pass_stream(attempt, reply)
         if reply.ending is None:
             passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
@@ -73,9 +72,7 @@ class Delivery:
         error = as_error(said or {"error": f"The backend answered {reply.status}."})
         return await self._outlet.end_with_error(error, self._record.status)
 
-    async def _pass_stream(
-        self, attempt: Attempt, reply: Reply, ticket: Ticket
-    ) -> web.StreamResponse:
+    async def _pass_stream(self, attempt: Attempt, reply: Reply) -> web.StreamResponse:
         record, outlet = self._record, self._outlet
         response = await outlet.begin_stream(reply.headers)
 
@@ -89,7 +86,7 @@ class Delivery:
             await response.write(comment)
         change = None if self._verbatim else partial(self._changed, attempt)
         stream = Stream(reply, outlet, self._api, change, self._endings.saw, on_end)
-        await stream.pass_on(ticket)
+        await stream.pass_on(record)
         if comment := outlet.with_report():
             await response.write(comment)
         if stream.error:

@@ -125,7 +125,7 @@ def cannot_fit(reason: CannotFit, whole: Size, limit: Size, visit: Visit) -> Fai
         f"length is {allowed} tokens; the request exceeds the available context size "
         f"(context_length_exceeded). {cause}"
     )
-    window = visit.limits.max_window or visit.limits.values[0] or allowed
+    window = visit.limits.allowed or allowed
     return Failure(400, "context_length_exceeded", message, overflow_fields(tokens, window))
 
 

@@ -15,6 +15,8 @@ from skein_proxy.http.reply import Reply
 from skein_proxy.http.services import Services
 from skein_proxy.http.ticket import Ticket
 
+_NO_TOOLS = len("null")  # bytes of the field, which may also be an empty list
+
 
 class Exchange:
     def __init__(
@@ -31,7 +33,11 @@ class Exchange:
         self._visit = visit
         record.model, api = visit.model, asked.route.api
         if isinstance(api, ConversationApi):
-            record.opening += tuple(services.openings.of(api, asked.original.prompt))
+            # A request for a title may have the agent's first message, but it has no tools.
+            prompt = asked.original.prompt
+            record.has_tools, record.messages = len(prompt.tools) > _NO_TOOLS, len(prompt.items)
+            record.opening += (record.has_tools, *services.openings.of(api, prompt))
+        record.is_stream = asked.is_stream
         record.is_untrimmable = asked.hands_off or not isinstance(api, ConversationApi)
         self._attempts = Attempts(services, asked, visit, record)
         self._outlet = Outlet(request, asked, record, visit, services.grants)
@@ -47,16 +53,15 @@ class Exchange:
             await self._visit.begin()
             attempt = await attempts.first()
             while True:
-                with Ticket(
-                    self._visit, attempt, attempts.fitter, attempts.must_go_alone
-                ) as ticket:
-                    await ticket.wait(self._record)
+                alone = attempts.must_go_alone
+                with Ticket(self._visit, attempt, attempts.fitter, alone, self._record) as ticket:
+                    await ticket.wait()
                     async with await self._send(attempt) as response:
                         reply = Reply(response, self._asked.route.api.framing, attempts.is_preamble)
                         await reply.read_opening(outlet, attempts.endings)
                         retry = await attempts.after(attempt, reply)
                         if retry is None:
-                            return await self._delivery.pass_on(attempt, reply, ticket)
+                            return await self._delivery.pass_on(attempt, reply)
                 attempt = retry
         except Failure as failure:
             if failure.status == 502:
@@ -67,6 +72,7 @@ class Exchange:
             self._visit.end()
 
     async def _send(self, attempt: Attempt) -> ClientResponse:
-        self._record.sending()
+        slots = self._visit.pool.slots
+        self._record.sending(slots.count if slots else None)
         target, headers = self._asked.target, self._asked.headers
         return await self._services.send("POST", target, headers, attempt.body, decompress=True)

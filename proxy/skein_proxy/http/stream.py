@@ -7,9 +7,9 @@ from skein_proxy.apis.base import Api, Json
 from skein_proxy.apis.framing import Change
 from skein_proxy.http import errors, events
 from skein_proxy.http.outlet import Outlet
+from skein_proxy.http.record import Record
 from skein_proxy.http.relay import break_off
 from skein_proxy.http.reply import Reply
-from skein_proxy.http.ticket import Ticket
 
 
 class Stream:
@@ -41,11 +41,11 @@ class Stream:
         self.is_complete = False
         self.error: Json | None = None  # the backend's own, if the stream ended in one
 
-    async def pass_on(self, ticket: Ticket) -> None:
+    async def pass_on(self, record: Record) -> None:
         whole = self._reply.body
         try:
             while True:
-                ticket.written += (count := whole.count(self._framing.mark))  # about a token each
+                record.written += (count := whole.count(self._framing.mark))  # about a token each
                 await self._write(whole, is_output=bool(count))
                 chunk = await self._reply.read_chunk()
                 if not chunk:

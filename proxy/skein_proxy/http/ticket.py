@@ -9,7 +9,7 @@ from skein_proxy.backends.visit import Visit
 from skein_proxy.fit.fitter import Fitter
 from skein_proxy.fit.judge import TEMPLATE_ALLOWANCE
 from skein_proxy.fit.request import Attempt
-from skein_proxy.http.record import Record
+from skein_proxy.http.record import Record, Stage
 
 _WORTH_A_CACHE = 1024  # bytes of a request
 
@@ -21,7 +21,10 @@ class Ticket:
     have to wait. `fitter` is None for a prompt that we cannot count. `alone` takes the whole pool.
     """
 
-    def __init__(self, visit: Visit, attempt: Attempt, fitter: Fitter | None, alone: bool) -> None:
+    def __init__(
+        self, visit: Visit, attempt: Attempt, fitter: Fitter | None, alone: bool, record: Record
+    ) -> None:
+        self._record = record
         self._visit = visit
         self._attempt = attempt
         self._fitter = fitter
@@ -33,12 +36,15 @@ class Ticket:
         self._room = min(visit.limits.reserve, attempt.prompt.output_cap or visit.limits.reserve)
         if fitter and self._pool.is_shared:
             self._tokens, self._room = fitter.most_tokens(attempt), fitter.room.for_reply
-        self.written = 0  # tokens of the reply so far
 
     @property
     def size(self) -> int:
         window = self._window or 0
-        return window if self._alone else min(self._tokens + max(self._room, self.written), window)
+        return (
+            window
+            if self._alone
+            else min(self._tokens + max(self._room, self._record.written), window)
+        )
 
     def __enter__(self) -> Self:
         self._pool.join(self, first=self._alone)
@@ -54,10 +60,11 @@ class Ticket:
         self._pool.leave(self)
         self._admit()
 
-    async def wait(self, record: Record) -> None:
+    async def wait(self) -> None:
         """Return once the request may be sent."""
         if not self._admitted.is_set():
             began = time.monotonic()
+            self._record.enter(Stage.QUEUED)
             try:
                 if not await self._count():
                     return  # it will be refused, and so takes nothing from the pool
@@ -65,7 +72,7 @@ class Ticket:
                 self._admit()
                 await self._admitted.wait()
             finally:
-                record.waited += time.monotonic() - began
+                self._record.waited += time.monotonic() - began
         if self._fitter and self._pool.is_shared:
             await self._keep_other_caches(self._fitter)
 

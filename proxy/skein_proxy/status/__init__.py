@@ -4,7 +4,8 @@
 `routes` serves `/_proxy/`. `explain` runs a request without sending it, and `account` says where
 its tokens went.
 
-`page` renders the templates. The main page has `watch` look at the backend, and takes its wording
-from `outcome` and `cost`. `view` shows one request: `steps` says what became of each step, and
-`texts` supplies the text for `--inspect`.
+`page` renders the templates. On the main page, `watch` looks at the backend, `overview` chooses the
+conversations, and `usage` divides the window into parts. Its wording is in `now`, `opening`,
+`outcome` and `cost`. `view` shows one request, which `planned` puts in the form of a trim: `steps`
+says what became of each step, and `texts` and `search` supply the text for `--inspect`.
 """

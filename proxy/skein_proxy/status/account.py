@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from skein_proxy.status.steps import why_dropped
 from skein_proxy.trim.conversation import Conversation, Role
 from skein_proxy.trim.history.steps import Voice
 from skein_proxy.trim.render.shown import Trim
@@ -74,11 +75,7 @@ def _why_dropped(trim: Trim) -> dict[int, Reason]:
     recorded = {trace.turn for shown in trim.shown for trace in shown.traces}
     reasons: dict[int, Reason] = {}
     for turn in trim.turns:
-        if turn.voice is Voice.WORK:
-            reason = Reason.FOLDED if turn.number in recorded else Reason.OLD_STEP
-        else:
-            reason = Reason.OLD_NOTE if turn.voice is Voice.NOTE else Reason.OLD_TURN
-        reasons |= dict.fromkeys(turn.messages, reason)
+        reasons |= dict.fromkeys(turn.messages, why_dropped(turn, turn.number in recorded))
     return reasons
 
 

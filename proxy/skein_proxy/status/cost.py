@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from skein_proxy.status.history import Exchanged
 
+_LEAST_LOST = 512  # tokens. Templates and cache checkpoints make a server read a few again.
+
 
 def read_again(request: Exchanged) -> int:
     """Return the tokens that the server read again: those neither new nor in its prompt cache.
@@ -15,6 +17,12 @@ def read_again(request: Exchanged) -> int:
     if request.grew_by is None or not record.tokens:
         return 0
     return max(record.tokens - (record.reused or 0) - request.grew_by, 0)
+
+
+def has_lost_cache(request: Exchanged) -> bool:
+    """Whether the server read much again, though the proxy had made no new cut."""
+    is_much = read_again(request) > max(_LEAST_LOST, request.record.sent / 4)
+    return is_much and request.record.reused is not None and not request.is_cut
 
 
 def seconds_lost(request: Exchanged) -> float:

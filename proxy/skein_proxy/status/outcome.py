@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from skein_proxy.http.record import Record
-from skein_proxy.status.cost import duration, seconds_lost
+from skein_proxy.status.cost import duration, has_lost_cache, seconds_lost
 from skein_proxy.status.history import Exchanged
 
 # A backend's own message may quote the prompt, so the page says what its status or our code means.
@@ -34,13 +34,32 @@ def problems(record: Record, is_local: bool) -> Iterator[str]:
         yield "The reply was cut off at the end of the context window."
 
 
+def lost_cache(request: Exchanged) -> str:
+    """Say why the server read old tokens again with no new cut, if it did."""
+    if not has_lost_cache(request):
+        return ""
+    changed = {"the system prompt": request.has_new_system, "the tools": request.has_new_tools}
+    if what := " and ".join(name for name, is_new in changed.items() if is_new):
+        cause = f"{what} changed"
+    elif request.follows_another:
+        cause = "another conversation ran in between"
+    else:
+        cause = "perhaps the agent changed its history, or the server dropped the cache"
+    return f"The prompt cache was lost with no new cut: {cause}."
+
+
 def changes(request: Exchanged) -> Iterator[str]:
     """Yield a sentence for each thing that the proxy did to the request."""
     record, report = request.record, request.record.report
+    if record.is_unseen:
+        yield "The model saw none of it."
+        return
     if record.is_untrimmable:
         yield f"This request to {record.path} is not trimmed, so the server may cut it unseen."
     elif request.is_cut:
         yield f"New cut, which cost {duration(seconds_lost(request))}."
+    elif record.cut is not None and report and not report.touches_history:
+        yield "Only tools or lists of skills were shortened."
     elif record.cut is not None:
         yield "Trimmed as before."
     elif record.sends and not (report and report.is_mended):

@@ -1,4 +1,4 @@
-"""Writing the pages. Every value is escaped, and the only script that may run is our own."""
+"""Writing the pages. Every value is escaped, and the only scripts that may run are our own."""
 
 import base64
 import hashlib
@@ -7,7 +7,7 @@ import time
 import jinja2
 from aiohttp import web
 
-from skein_proxy.status import cost, outcome
+from skein_proxy.status import cost, now, opening, outcome, overview
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__ or ""),
@@ -21,16 +21,22 @@ _templates.filters |= {
     "clock": lambda moment: time.strftime("%H:%M:%S", time.localtime(moment)),
     "duration": cost.duration,
 }
-_templates.globals |= {"cost": cost, "outcome": outcome}
+_templates.globals |= {"cost": cost, "now": now, "opening": opening, "outcome": outcome}
+_templates.globals["latest_bar"] = overview.latest_bar
 
-_SCRIPT_HASH = hashlib.sha256(_templates.get_template("refresh.js").render().encode()).digest()
+
+def _source_of(script: str) -> str:
+    digest = hashlib.sha256(_templates.get_template(script).render().encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"
+
+
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
         "form-action 'self'; frame-ancestors 'none'; "
-        f"script-src 'sha256-{base64.b64encode(_SCRIPT_HASH).decode()}'"
+        f"script-src {_source_of('refresh.js')} {_source_of('place.js')}"
     ),
 }
 

@@ -23,12 +23,12 @@ from skein_proxy.http.services import Services
 from skein_proxy.status.activity import Activity
 from skein_proxy.status.explain import explain
 from skein_proxy.status.history import MOST_REQUESTS
+from skein_proxy.status.overview import Overview, measure
 from skein_proxy.status.watch import Watch, survey
 
 PREFIX = "/_proxy/"
 
-_CONVERSATIONS = 20  # on the page
-_ROWS = 8  # for each of them
+_ROWS = 6  # for each conversation on the page
 
 _Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.Response]]
 
@@ -82,11 +82,13 @@ class Status:
         from skein_proxy.status.page import page  # only now, so that starting need not load Jinja
 
         await self._watch.look()
-        dialogues, failure = self._activity.history.dialogues, self._watch.failure
-        chosen = request.query.get("conversation")
-        if chosen and chosen not in dialogues:
+        history, chosen = self._activity.history, request.query.get("conversation")
+        wanted = [history.dialogues[chosen]] if chosen in history.dialogues else []
+        await measure(wanted if chosen else Overview.of(history).dialogues)
+        if chosen and chosen not in history.dialogues:
             return page("gone.html", 404)
-        waiting, running = self._catalogs.queued()
+        overview = Overview(wanted, wanted, (), 0) if chosen else Overview.of(history)
+        failure = self._watch.failure
         shown, idle = _worth_showing(self._catalogs.known())
         return page(
             "page.html",
@@ -98,11 +100,9 @@ class Status:
             models=list(map(_row, shown)),
             idle_models=idle,
             warnings=self._activity.warnings,
-            waiting=waiting,
-            running=running,
-            dialogues=[dialogues[chosen]]
-            if chosen
-            else [*dialogues.values()][::-1][:_CONVERSATIONS],
+            running=list(history.running.values()),
+            overview=overview,
+            address=f"{request.scheme}://{request.host}",
             is_single=bool(chosen),
             rows=MOST_REQUESTS if chosen else _ROWS,
             is_local=is_wholly_local(request),
@@ -172,7 +172,7 @@ def _row(model: Model) -> Json:
     seen_at = ceiling and ceiling.seen_at
     return {
         "model": model.name or model.id,
-        "window": limits.max_window or window,
+        "window": limits.allowed,
         "server_window": window,
         "max_window": limits.max_window,
         "shortage": limits.shortage,

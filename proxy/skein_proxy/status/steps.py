@@ -13,15 +13,20 @@ from skein_proxy.trim.report import Reason
 
 
 class Part(Enum):
-    """A part of a prompt, with its title and description for the page."""
+    """A part of the window, with its title and description for the page."""
 
-    OPENING = "Opening", "The system prompt, the tools and your task."
+    SYSTEM = "System prompt", "The agent's own instructions."
+    TOOLS = "Tools", "The definitions of the agent's tools, called or not."
+    NOTES = "Agent's notes", "What the agent adds: project notes, lists of skills, reminders."
+    ORDERS = "Orders", "Your task, and the skills, plans and to-do list that are in force."
     JOURNAL = (
         "Journal",
         "The story so far: your messages, what the model said, and a line for each old tool call.",
     )
     WORKING_SET = "Working set", "Old text that the model is likely to need, word for word."
     RECENT = "Recent steps", "The newest steps. Until a cut is needed, that is all of them."
+    FREE = "Free", "What the next steps can fill before the next cut."
+    REPLY = "Room for the reply", "Kept for what the model writes."
     LEFT_OUT = "Left out", "Steps that did not reach the model."
 
     def __init__(self, title: str, about: str) -> None:
@@ -50,13 +55,17 @@ class Step(Struct, frozen=True, gc=False):
     fate: StepFate
     reason: Reason | None
     tokens: int
-    sent_tokens: int
     host: int | None  # for a dropped step, the number of the step that holds what is left of it
 
 
-_OF_THE_WORKING_SET = (Reason.LONG_TEXT, Reason.STEERING)
-_OF_RECENT_STEPS = (Reason.RECENT, Reason.NEWEST)
-_BY_WHAT_IS_HELD = {  # the first that a step has decides
+_BY_REASON = {
+    Reason.STEERING: Part.ORDERS,
+    Reason.LONG_TEXT: Part.WORKING_SET,
+    Reason.RECENT: Part.RECENT,
+    Reason.NEWEST: Part.RECENT,
+}
+BY_WHAT_IS_HELD = {  # the first that a step has decides
+    Held.ORDER: (Part.ORDERS, StepFate.EXCERPTS),
     Held.EXCERPT: (Part.WORKING_SET, StepFate.EXCERPTS),
     Held.ENTRY: (Part.JOURNAL, StepFate.JOURNAL),
     Held.NAME: (Part.JOURNAL, StepFate.NAMED),
@@ -85,33 +94,50 @@ class Fates:
         """The texts that stand for a step in the prompt."""
         shown = self._shown.get(turn.number)
         own = [(shown.edits.get(item.place) or item).text for item in turn.items] if shown else []
-        traced = (text for trace, _ in self._traces[turn.number] for text in trace.texts)
-        return list(filter(None, [*own, *traced]))
+        traces = [trace for trace, _ in self._traces[turn.number]]
+        telling = [trace for trace in traces if trace.held is not Held.NAME]
+        names = () if own or telling else (text for trace in traces for text in trace.texts)
+        quoted = (text for trace in telling for text in trace.texts)
+        return list(filter(None, [*own, *quoted, *dict.fromkeys(names)]))
+
+    def is_edited(self, turn: Turn) -> bool:
+        """Whether what stands for a step in the prompt differs from it, if only by a note."""
+        shown = self._shown.get(turn.number)
+        return not shown or bool(shown.edits)
 
     def _step(self, turn: Turn, declared: Set[str]) -> Step:
         tools = tuple(call.name if call.name in declared else "" for call in turn.calls)
         tokens = turn.frames.tokens + sum(item.size.tokens for item in turn.items)
         traces = self._traces.get(turn.number, [])
         if not traces and turn.number not in self._shown:  # as most of a long history is
-            part, fate = Part.LEFT_OUT, StepFate.LEFT_OUT
-            return Step(turn.number + 1, turn.voice, tools, part, fate, None, tokens, 0, None)
-        sent, reason, host = sum(trace.tokens for trace, _ in traces), None, None
+            part, fate, why = Part.LEFT_OUT, StepFate.LEFT_OUT, why_dropped(turn, False)
+            return Step(turn.number + 1, turn.voice, tools, part, fate, why, tokens, None)
+        reason: Reason | None = why_dropped(turn, True)
         if shown := self._shown.get(turn.number):
-            part, (fate, reason) = self._part_of(shown), _fate_of(shown, self.sent_for(turn))
-            sent += max(shown.size.tokens - sum(trace.tokens for trace in shown.traces), 0)
+            part, host = part_of(shown, self._trim), None
+            fate, reason = _fate_of(shown, self.sent_for(turn))
         else:
             hosts = {trace.held: holder.number + 1 for trace, holder in traces}
-            held = next(each for each in _BY_WHAT_IS_HELD if each in hosts)
-            (part, fate), host = _BY_WHAT_IS_HELD[held], hosts[held]
-        return Step(turn.number + 1, turn.voice, tools, part, fate, reason, tokens, sent, host)
+            held = next(each for each in BY_WHAT_IS_HELD if each in hosts)
+            (part, fate), host = BY_WHAT_IS_HELD[held], hosts[held]
+        return Step(turn.number + 1, turn.voice, tools, part, fate, reason, tokens, host)
 
-    def _part_of(self, shown: Shown) -> Part:
-        seam = self._trim.seam
-        if shown.turn in self._trim.task:
-            return Part.OPENING
-        if seam is None or shown.turn.number >= seam or shown.reason in _OF_RECENT_STEPS:
-            return Part.RECENT
-        return Part.WORKING_SET if shown.reason in _OF_THE_WORKING_SET else Part.JOURNAL
+
+def part_of(shown: Shown, trim: Trim) -> Part:
+    """Return the part that a step in view belongs to."""
+    if shown.turn in trim.task:
+        return Part.ORDERS
+    if shown.turn.voice is Voice.NOTE:
+        return Part.NOTES
+    if trim.seam is None or shown.turn.number >= trim.seam:
+        return Part.RECENT
+    return _BY_REASON.get(shown.reason, Part.JOURNAL)
+
+
+def why_dropped(turn: Turn, has_trace: bool) -> Reason:
+    if turn.voice is Voice.WORK:
+        return Reason.FOLDED if has_trace else Reason.OLD_STEP
+    return Reason.OLD_NOTE if turn.voice is Voice.NOTE else Reason.OLD_TURN
 
 
 def _fate_of(shown: Shown, sent: Sequence[str]) -> tuple[StepFate, Reason | None]:

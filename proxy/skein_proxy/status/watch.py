@@ -11,7 +11,9 @@ from skein_proxy.backends.client import Credentials
 from skein_proxy.backends.listing import Listing
 
 _FRESH_SECONDS = 1.5  # so that any number of open pages cost the backend as much as one
-_HOLD_SECONDS = 1.0  # the longest that a page waits
+# The longest that a page waits: when it is opened, and when it refreshes and can use the last look.
+_HOLD_SECONDS, _REFRESH_HOLD_SECONDS = 1.0, 0.2
+_OPEN_SECONDS = 5.0  # since the last look, within which a page counts as open
 
 
 async def survey(catalogs: Catalogs, credentials: Credentials) -> None:
@@ -37,15 +39,18 @@ class Watch:
     def __init__(self, catalogs: Catalogs) -> None:
         self._catalogs = catalogs
         self._looking: asyncio.Task[None] | None = None
-        self._looked_at = -_FRESH_SECONDS
+        self._looked_at = -_OPEN_SECONDS
         self.failure: CallFailed | None = None  # of the last look
 
     async def look(self) -> None:
+        is_open = time.monotonic() - self._looked_at < _OPEN_SECONDS
         is_idle = self._looking is None or self._looking.done()
         if is_idle and time.monotonic() - self._looked_at >= _FRESH_SECONDS:
             self._looking = asyncio.create_task(self._look())
         if self._looking:
-            await asyncio.wait([self._looking], timeout=_HOLD_SECONDS)
+            await asyncio.wait(
+                [self._looking], timeout=_REFRESH_HOLD_SECONDS if is_open else _HOLD_SECONDS
+            )
 
     def close(self) -> None:
         if self._looking:

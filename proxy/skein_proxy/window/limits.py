@@ -58,6 +58,11 @@ class Limits:
         self._update()
 
     @property
+    def allowed(self) -> int | None:
+        """The window that we advertise."""
+        return self.max_window or self.values[0]
+
+    @property
     def is_lowered(self) -> bool:
         """Whether we use less than the server would take, so that it cannot be left to judge."""
         return self.usable != self.values[0]
@@ -145,7 +150,7 @@ class Limits:
         known = []
         if guard:
             known.append(Ceiling(guard.value, guard.source, guard.seen_at, True))
-        if size := self.max_window or self.values[0]:
+        if size := self.allowed:
             source = window.source if window and not self.max_window else Source.MAX_WINDOW
             seen_at, is_verified = (window.seen_at, not self._stopped) if window else (0, False)
             known.append(Ceiling(size - self._reserve_in(size), source, seen_at, is_verified))

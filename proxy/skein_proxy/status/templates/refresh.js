@@ -29,6 +29,6 @@ async function refresh() {
   } catch {
     stale.hidden = false;
   }
-  setTimeout(refresh, 2000);
+  setTimeout(refresh, 1000);
 }
-setTimeout(refresh, 2000);
+setTimeout(refresh, 1000);

@@ -135,10 +135,14 @@ class _Renderer:
 
     def _trace(self, turn: Turn, host: Turn) -> Trace:
         if not host.results:
-            return Trace(turn.number, Held.NAME)
+            return self._named(turn.number)
         entries = [entry for entry in entries_of(turn) if entry in self._kept]
         tokens = sum(entry.size.tokens for entry in entries)
         return Trace(turn.number, Held.ENTRY, [entry.text for entry in entries], tokens)
+
+    def _named(self, number: int) -> Trace:
+        _, *names = self._wording.names_only([self._facts.turns[number]])
+        return Trace(number, Held.NAME, [text for text, _ in names])
 
     def _carrier(self, folded: Sequence[Turn], can_do_without: bool) -> list[Turn]:
         """Choose the folded turn whose result will hold the journal; none if all are too large.
@@ -175,7 +179,7 @@ class _Renderer:
             events = (self._facts.files.written[each.path] for each in self._things[ChangedFile])
             numbers = {each.turn for each in events if each.calls in calls}
             named = sorted(numbers.union(turn.number for turn in folded))
-            self._traces[host.number] += (Trace(number, Held.NAME) for number in numbers)
+            self._traces[host.number] += (self._named(number) for number in numbers)
             self._before[_hosts_in(host)[0]] += wording.names_only(
                 self._facts.turns[n] for n in named
             )
@@ -203,9 +207,10 @@ class _Renderer:
         )
         blocks = [block for block in self._things[Block] if block.source.item not in self._kept]
         quoted = self._things[Quoted]
+        listed = list(self._wording.changed_files(paths) if is_news else ())
         added = [
             *(line for each in quoted for line in self._wording.quoted_order(each)),
-            *(self._wording.changed_files(paths) if is_news else ()),
+            *listed,
             *self._wording.excerpts(blocks),
         ]
         spare = [
@@ -216,13 +221,14 @@ class _Renderer:
             lines += added
             self._reasons[item] = Reason.RECORD
             blocks.sort(key=lambda block: (block.source.call.number, block.position))
+            lists = [text for text, _ in listed]
             self._traces[item.turn] += [
                 *(
-                    Trace(each.call.turn, Held.EXCERPT, [each.text], self._kept[each].size.tokens)
+                    Trace(each.call.turn, Held.ORDER, [each.text], self._kept[each].size.tokens)
                     for each in quoted
                 ),
                 *(
-                    Trace(self._facts.files.written[path].turn, Held.NAME)
+                    Trace(self._facts.files.written[path].turn, Held.NAME, lists)
                     for path in paths
                     if is_news
                 ),

@@ -17,6 +17,7 @@ class Held(Enum):
     NAME = auto()  # the name of its tool or its file
     ENTRY = auto()  # an entry in the journal
     EXCERPT = auto()  # an excerpt in the working set, or a passage that was recalled
+    ORDER = auto()  # a plan, a document or the to-do list that it holds
 
 
 class Trace(Struct, frozen=True, gc=False):

@@ -1,0 +1,59 @@
+"""What takes the room in a large opening, and what to turn off, in words for the page."""
+
+from collections.abc import Iterator
+
+from skein_proxy.status.steps import Part
+from skein_proxy.status.usage import Bar, Group
+
+_LARGE = 1 / 5  # of the window
+_WORTH_NAMING = 1 / 10  # of the opening
+_PARTS_NAMED = 4
+
+
+def advice(bar: Bar, is_local: bool) -> str:
+    """Return a few sentences, or none for a small opening. Only local peers see tools' names."""
+    if Part.REPLY not in bar.parts or bar.opening < bar.total * _LARGE:
+        return ""
+    sizes = [
+        (round(each.size.tokens * bar.scale), _name(each, is_local)) for each in bar.usage.groups
+    ]
+    sizes.append((bar.parts.get(Part.SYSTEM, 0), "the system prompt"))
+    sizes.append((bar.parts.get(Part.NOTES, 0), "the agent's notes"))
+    named = [
+        f"{name} ({tokens:,})"
+        for tokens, name in sorted(sizes, reverse=True)[:_PARTS_NAMED]
+        if tokens >= bar.opening * _WORTH_NAMING / 2
+    ]
+    return (
+        f"Before any work, every prompt spends {bar.opening:,} tokens, or "
+        f"{bar.opening / bar.total:.0%} of the window. Most go to {_listed(named)}. "
+        f"To gain room, {'; or '.join(_remedies(bar, is_local))}."
+    )
+
+
+def _remedies(bar: Bar, is_local: bool) -> Iterator[str]:
+    least = bar.opening * _WORTH_NAMING
+    large = [each for each in bar.usage.groups if each.size.tokens * bar.scale >= least]
+    servers = [each for each in large if each.size.name]
+    if unused := [_name(each, is_local) for each in servers if not each.is_called]:
+        yield f"turn off {_listed(unused)} in the agent, since no call has used that so far"
+    elif servers:
+        yield "turn off the tools that you do not need in the agent's MCP settings"
+    if bar.usage.unused and len(servers) < len(large):
+        such_as = f", such as {_listed(list(bar.usage.unused))}" if is_local else ""
+        yield f"turn off tools of the agent's own that it has not called{such_as}"
+    if bar.parts.get(Part.NOTES, 0) >= least:
+        yield "shorten the project's notes, such as AGENTS.md, and turn off unused skills"
+    yield "give the model a larger window"
+
+
+def _name(group: Group, is_local: bool) -> str:
+    size = group.size
+    tools = f"{size.tools} tool{'s' * (size.tools != 1)}"
+    if not size.name:
+        return f"the agent's own {tools}"
+    return f"the {tools} of {f'the MCP server {size.name}' if is_local else 'an MCP server'}"
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
