@@ -227,9 +227,9 @@ async def test_a_dropped_step_has_its_reason_and_the_way_back_keeps_the_place(
 
 @at_each_width
 async def test_a_step_that_was_only_named_shows_the_text_that_was_sent(page, tap, start_proxy):
-    proxy, written = start_proxy(tap, inspect=True), {"path": "plan.py", "content": "x" * 9000}
+    proxy, written = start_proxy(tap, inspect=True), {"path": "plan.py", "content": code(200)}
     start = [user("Plan."), *step(0, "ok", tool="write", arguments=written), assistant("Done.")]
-    await proxy.chat([*start, user("Go on."), *steps(range(1, 12))])
+    await proxy.chat([*start, user("Go on."), assistant("Yes."), user("And?")])
     assert "[You edited plan.py]" in tap.sends[-1].body.decode()
     await page.goto(proxy.url + (await views(proxy))[0] + "?step=2")
     await expect(page.locator("main")).to_contain_text("Only named")
