@@ -121,7 +121,7 @@ async def test_the_bar_fills_the_window_and_names_what_to_turn_off(
     assert parts["Tools"] == pytest.approx(1900, rel=0.15) and 0 < parts["Orders"] < 60
     assert ({"Journal", "Working set"} <= parts.keys()) == (count == 40)
     await expect(page.locator(".advice")).to_contain_text(
-        "turn off the 8 tools of the MCP server <b>hub"
+        "Turn off the 8 tools of the MCP server <b>hub"
     )
     await assert_sound(page)
     assert b"SECRET" not in (await proxy.get("/_proxy/")).body

@@ -52,7 +52,7 @@ def _reading(request: Exchanged) -> str:
     doing = "reading" if not target or target.running else "loading the model, and then reading"
     prompt = f"about {tokens:,} tokens" if tokens else "the prompt"
     if before and record.cut not in (None, before.record.cut):
-        prompt += ", most of them again after a new cut"
+        prompt += ", with a new cut that has cost part of its cache"
     elif before and tokens > before.record.sent:
         prompt += f", of which {tokens - before.record.sent:,} are new"
     # A reply that is not streamed does not show where its reading ends.

@@ -10,13 +10,12 @@ _WORTH_NAMING = 1 / 10  # of the opening
 _PARTS_NAMED = 4
 
 
-def advice(bar: Bar, is_local: bool) -> str:
-    """Return a few sentences, or none for a small opening. Only local peers see tools' names."""
+def summary(bar: Bar, is_local: bool) -> str:
+    """Name the biggest parts of a large opening. Only local peers see the names of tools."""
     if Part.REPLY not in bar.parts or bar.opening < bar.total * _LARGE:
         return ""
-    sizes = [
-        (round(each.size.tokens * bar.scale), _name(each, is_local)) for each in bar.usage.groups
-    ]
+    groups = bar.usage.groups
+    sizes = [(round(each.size.tokens * bar.scale), _name(each, is_local)) for each in groups]
     sizes.append((bar.parts.get(Part.SYSTEM, 0), "the system prompt"))
     sizes.append((bar.parts.get(Part.NOTES, 0), "the agent's notes"))
     named = [
@@ -26,25 +25,24 @@ def advice(bar: Bar, is_local: bool) -> str:
     ]
     return (
         f"Before any work, every prompt spends {bar.opening:,} tokens, or "
-        f"{bar.opening / bar.total:.0%} of the window. Most go to {_listed(named)}. "
-        f"To gain room, {'; or '.join(_remedies(bar, is_local))}."
+        f"{bar.opening / bar.total:.0%} of the window. Most go to {_listed(named)}."
     )
 
 
-def _remedies(bar: Bar, is_local: bool) -> Iterator[str]:
+def remedies(bar: Bar, is_local: bool) -> Iterator[str]:
     least = bar.opening * _WORTH_NAMING
     large = [each for each in bar.usage.groups if each.size.tokens * bar.scale >= least]
     servers = [each for each in large if each.size.name]
     if unused := [_name(each, is_local) for each in servers if not each.is_called]:
-        yield f"turn off {_listed(unused)} in the agent, since no call has used that so far"
+        yield f"Turn off {_listed(unused)} in the agent's settings. None has been called."
     elif servers:
-        yield "turn off the tools that you do not need in the agent's MCP settings"
+        yield "Turn off the MCP tools that you do not need, in the agent's settings."
     if bar.usage.unused and len(servers) < len(large):
         such_as = f", such as {_listed(list(bar.usage.unused))}" if is_local else ""
-        yield f"turn off tools of the agent's own that it has not called{such_as}"
+        yield f"Turn off the agent's own tools that it has not called{such_as}."
     if bar.parts.get(Part.NOTES, 0) >= least:
-        yield "shorten the project's notes, such as AGENTS.md, and turn off unused skills"
-    yield "give the model a larger window"
+        yield "Shorten the project's AGENTS.md or CLAUDE.md, and turn off unused skills."
+    yield "Give the model a larger context window."
 
 
 def _name(group: Group, is_local: bool) -> str:
