@@ -3,6 +3,7 @@ import re
 import tomllib
 
 import pytest
+import yaml
 
 from skein_proxy.commands import CommandFailed
 from skein_proxy.commands.agents import AGENTS
@@ -37,6 +38,8 @@ async def test_each_block_is_valid_for_its_place_and_holds_no_key(agent):
         assert heading.startswith("Merge into ")
         if ".json" in heading:
             read_back.append(json.loads(content))
+        elif ".yaml" in heading:
+            read_back.append(yaml.safe_load(content))
         elif ".toml" in heading:
             read_back.append(tomllib.loads(content))
         else:
@@ -62,10 +65,21 @@ def test_no_setting_lowers_the_cap_on_replies(agent, window):
     assert caps in ([], ["32000"])  # opencode's own
 
 
-@pytest.mark.parametrize(("agent", "name"), [("opencode", "{file:~/x}"), ("qwen-code", "a$HOME")])
+@pytest.mark.parametrize(
+    ("agent", "name"), [("opencode", "{file:~/x}"), ("qwen-code", "a$HOME"), ("hermes", "a${HOME}")]
+)
 def test_a_name_that_the_agent_would_fill_in_is_refused(agent, name):
     with pytest.raises(CommandFailed, match="plainer name"):
         saved(agent, 32768, name)
+
+
+@pytest.mark.parametrize("name", [ODD, "no", "1.5", "a: b #c", "\\ud83e\u2028\x85é"])
+def test_hermes_reads_a_name_as_it_is_and_gets_a_window_that_it_accepts(name):
+    text = saved("hermes", 32768, name)[0].content
+    settings = yaml.safe_load(text)
+    assert (settings["model"]["default"], text.isascii()) == (name, True)
+    for table in (settings["model"], settings["auxiliary"]["compression"]):
+        assert table["context_length"] >= 64_000
 
 
 @pytest.mark.parametrize("window", [16384, 32768, None])

@@ -3,11 +3,14 @@
 import json
 import os
 import time
+from pathlib import Path
 
 import pytest
+import yaml
 
 from skein_proxy.backends.llama_server import MCP_TOOLS_HIDDEN
-from skein_proxy.commands.agents import AGENTS
+from skein_proxy.commands import CommandFailed
+from skein_proxy.commands.agents import AGENTS, hermes
 from skein_proxy.commands.agents.base import ModelFacts
 from skein_proxy.system import process
 
@@ -23,6 +26,7 @@ def write(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "repo/src")
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
     monkeypatch.setattr(process, "CLAUDE_CODE_POLICY", tmp_path / "managed")
+    monkeypatch.setattr(hermes, "POLICY", tmp_path / "etc/hermes")
 
     def write(name, text):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -117,6 +121,59 @@ def test_cline_resumes_only_a_session_of_this_run(write):
     assert agent.resuming(0) == []
     write(".cline/data/sessions/17_a/17_a.json", "{}")
     assert (agent.resuming(0), agent.resuming(time.time() + 1)) == (["--id", "17_a"], [])
+
+
+def hermes_run(folder, vision=None):
+    agent = AGENTS["hermes"](URL, ModelFacts("tiny", vision=vision), "sesame")
+    variables = agent.launch(folder).environment
+    layer = Path(variables["HERMES_MANAGED_DIR"], "config.yaml").read_text()
+    assert "sesame" not in layer
+    return yaml.safe_load(layer), variables
+
+
+def test_hermes_has_no_model_but_ours(write, tmp_path):
+    settings, variables = hermes_run(tmp_path, vision=True)
+    provider, chosen = settings["providers"]["skein-proxy"], settings["model"]
+    assert (provider["base_url"], chosen["supports_vision"]) == (f"{URL}/v1", True)
+    assert (variables[provider["key_env"]], variables["LLAMA_API_KEY"]) == ("sesame", None)
+    assert settings["fallback_providers"] == settings["fallback_model"] == []
+    assert set(settings["delegation"].values()) == {""}
+    for task in settings["auxiliary"].values():
+        assert task["provider"] == chosen["provider"] == "custom:skein-proxy"
+        assert (task["model"], task["base_url"], task["fallback_chain"]) == ("", "", [])
+
+
+def test_an_administrators_settings_for_hermes_are_not_replaced(write, tmp_path):
+    os.environ["HERMES_MANAGED_DIR"] = str(tmp_path / "policy")
+    hermes_run(tmp_path)  # Hermes too ignores a folder that does not exist
+    write("policy/.env", "")
+    with pytest.raises(CommandFailed, match=r"settings in \S+policy,"):
+        hermes_run(tmp_path)
+    del os.environ["HERMES_MANAGED_DIR"]
+    write("etc/hermes/config.yaml", "")
+    with pytest.raises(CommandFailed, match="agent-config hermes"):
+        hermes_run(tmp_path)
+
+
+@pytest.mark.parametrize("words", ["--tui", "--continue", "--tui -c", "chat --resume=7 --tui"])
+def test_hermess_other_screen_is_known_to_resume_on_its_old_model(words):
+    said = AGENTS["hermes"](URL, ModelFacts("tiny"), None, words.split()).warnings(for_run=True)
+    assert len(said) == (" " in words)
+
+
+@pytest.mark.parametrize("home", [".hermes", "elsewhere"])
+def test_hermes_may_not_save_over_the_users_settings(write, tmp_path, home):
+    os.environ["HERMES_HOME"] = "" if home == ".hermes" else str(tmp_path / home)
+    assert "HERMES_MANAGED" not in hermes_run(tmp_path)[1]  # or it would not make its home
+    write(f"{home}/config.yaml", "model: mine")
+    assert hermes_run(tmp_path)[1]["HERMES_MANAGED"]
+    assert (tmp_path / home / "sessions").is_dir()
+    (heading, _), _ = AGENTS["hermes"](URL, ModelFacts("tiny"), None).saved()
+    assert heading == f"Merge into ~/{home}/config.yaml"
+    (tmp_path / home / "logs").rmdir()
+    write(f"{home}/logs", "")
+    with pytest.raises(CommandFailed, match="cannot make"):
+        hermes_run(tmp_path)
 
 
 @pytest.mark.parametrize("vision", [True, False, None])
