@@ -88,6 +88,10 @@ class ScriptedBackend(Front):
                 return self.driver.edit(step)
         return self.driver.finish(step, chat)
 
+    async def size_of(self, chat):
+        """The tokens in its messages, with no template and no tools."""
+        return await self._count(_shown(chat["messages"]))
+
     async def _count(self, prompt):
         """A special token ends whatever came before it, so each message is counted once."""
         total = 0

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import pexpect
+import yaml
 from aiohttp import web
 
 from skein_proxy.commands.agents.base import overlaid
@@ -55,8 +56,8 @@ class Desk:
         backend.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         return backend
 
-    async def set_up(self, way, backend):
-        """Connect the agent in one of five ways. Gives the start of its command line."""
+    async def set_up(self, way, backend, **more):
+        """Connect the agent in one of six ways. Gives the start of its command line."""
         if way == "run":
             return [COMMAND, "run", "--backend", backend.url, self.agent, "--"]
         url = backend.url
@@ -64,17 +65,17 @@ class Desk:
             proxy = await asyncio.to_thread(ProxyProcess, backend.url)
             self._stack.callback(proxy.stop)
             url = proxy.url
-        if way == "recorded":
+        if way in ("recorded", "by-hand"):
             self.recorder = await self.serve(Front(url))
             url = self.recorder.url
         if way in ("agent-config", "recorded"):
             await self._paste((await run_command("agent-config", self.agent, "--proxy", url))[1])
         else:
-            self.point_at(url, "none")
+            self.point_at(url, "none", **more)
         return [self.driver.program]
 
-    def point_at(self, url, key):
-        files, variables = self.driver.pointed_at(url, key)
+    def point_at(self, url, key, **more):
+        files, variables = self.driver.pointed_at(url, key, **more)
         self.merge(files)
         self.environment |= variables
 
@@ -165,7 +166,8 @@ class Desk:
     async def _paste(self, printed):
         for place, text in sections(printed).items():
             if place.startswith("~/"):
-                content = json.loads(text) if place.endswith(".json") else text
+                read = {".json": json.loads, ".yaml": yaml.safe_load}.get(Path(place).suffix, str)
+                content = read(text)
                 self.merge({place.removeprefix("~/"): content})
             else:
                 shell = ["env", "-i", "sh", "-c", f"{text}\nenv -0 -u PWD"]

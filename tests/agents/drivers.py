@@ -313,6 +313,92 @@ class Cline(Driver):
         return text, None
 
 
+class Hermes(Driver):
+    program = "hermes"
+    _SETTINGS = ".hermes/config.yaml"
+
+    def arguments(self, turn, resume):
+        return ["chat", *["--continue"] * resume, "--quiet", "--query", turn]
+
+    def own_files(self):
+        settings = {
+            "security": {"tirith_enabled": False, "allow_lazy_installs": False},  # both download
+            "skills": {"creation_nudge_interval": 0},  # a second agent, in the background
+        }
+        return {".hermes/SOUL.md": NOTE, self._SETTINGS: settings}
+
+    def pointed_at(self, url, key):
+        """It does not start on a smaller window, so it must be told this one."""
+        chosen = {"provider": "custom", "default": "tiny", "base_url": f"{url}/v1", "api_key": key}
+        return {self._SETTINGS: {"model": chosen | {"context_length": 64_000}}}, {}
+
+    def impatient(self):
+        return {".hermes/.env": "HERMES_STREAM_STALE_TIMEOUT=3"}, {}, []
+
+    def read(self, step):
+        return "Reading.", ("read_file", {"path": self.path(step)})
+
+    def edit(self, step):
+        change = {"old_string": step.old, "new_string": step.new}
+        return "Changing.", ("patch", {"mode": "replace", "path": self.path(step), **change})
+
+
+class MiniSweAgent(Driver):
+    """A client that `run` does not know. It has no setting for the window."""
+
+    program = "mini"
+    quiet: ClassVar = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "MSWEA_CONFIGURED": "true"}
+
+    def arguments(self, turn, resume):
+        return ["--yolo", "--exit-immediately", "--task", turn]
+
+    def own_files(self):
+        return {}
+
+    def pointed_at(self, url, key, window=None):
+        return {}, {
+            "MSWEA_MODEL_NAME": "openai/tiny",
+            "MSWEA_COST_TRACKING": "ignore_errors",  # it stops at a model that has no price
+            "OPENAI_API_BASE": f"{url}/v1",
+            "OPENAI_API_KEY": key,
+        }
+
+    def read(self, step):
+        return "Reading.", ("bash", {"command": f"cat {task.name(step.part)}"})
+
+    def edit(self, step):
+        return "Changing.", ("bash", {"command": f"sed -i '$i {step.line}' {task.name(step.part)}"})
+
+    def finish(self, text, chat):
+        return text, ("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})
+
+
+class MistralVibe(Driver):
+    """Another such client, which summarises as the window that it is told fills."""
+
+    program = "vibe"
+    read, edit = Hermes.read, QwenCode.edit
+
+    def arguments(self, turn, resume):
+        return ["--auto-approve", "--trust", "--prompt", turn]
+
+    def own_files(self):
+        return {".vibe/config.toml": "enable_telemetry = false\nenable_update_checks = false"}
+
+    def pointed_at(self, url, key, window=None):
+        provider = f'name = "mine", api_base = "{url}/v1", api_key_env_var = "MINE"'
+        told = f", max_context_length = {window}" if window else ""
+        lines = [
+            'active_model = "tiny"',
+            f"providers = [{{{provider}}}]",
+            f'models = [{{name = "tiny", alias = "tiny", provider = "mine"{told}}}]',
+        ]
+        return {".vibe/config.toml": "\n".join(lines)}, {"MINE": key}
+
+    def summarise(self, prompt):
+        return f"<summary>\n{model.summary(prompt)}\n</summary>"
+
+
 DRIVERS = {
     "pi": Pi,
     "opencode": Opencode,
@@ -321,4 +407,7 @@ DRIVERS = {
     "claude-code": ClaudeCode,
     "qwen-code": QwenCode,
     "cline": Cline,
+    "hermes": Hermes,
+    "mini-swe-agent": MiniSweAgent,
+    "mistral-vibe": MistralVibe,
 }

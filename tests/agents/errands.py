@@ -225,6 +225,53 @@ class Cline(Errands):
         yield ["--auto-approve=false"], {}, self.refused()[1:]
 
 
+class Hermes(Errands):
+    def read(self, name):
+        return "read_file", {"path": self.path(name)}
+
+    def edit(self, name, old, new):
+        change = {"old_string": old, "new_string": new}
+        return "patch", {"mode": "replace", "path": self.path(name), **change}
+
+    def write(self, name, text):
+        return "write_file", {"path": self.path(name), "content": text}
+
+    def run(self, command, **more):
+        return "terminal", {"command": command, **more}
+
+    def _patch(self, *lines):
+        patch = "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
+        return "patch", {"mode": "patch", "patch": patch}
+
+    def sessions(self):
+        def wait(last_result):
+            job = json.loads(last_result)["session_id"]
+            return "process", {"action": "wait", "session_id": job}
+
+        calls = [
+            *self.usual(),
+            *[self.read("log.txt")] * 2,
+            self._patch("*** Update File: app.py", "@@", "-import os", "+import sys"),
+            self._patch("*** Update File: app.py", "@@", "-x = absent", "+x = 1"),
+            self._patch("*** Delete File: new.txt"),
+            self.edit("crash.py", "print( 'starting' )", "print('begun')"),
+            self.edit("test_a.py", "def test(self):\n  self.fail()", "def test(self):\n  pass"),
+            self.edit("app.py", "return 0", "return ("),
+            ("search_files", {"pattern": "failed", "path": self.path("log.txt")}),
+            ("search_files", {"pattern": "a", "path": self.path("app.py"), "context": 3}),
+            ("search_files", {"pattern": "*.txt", "target": "files"}),
+            ("todo", {"todos": [{"id": "a", "content": "Survey", "status": "pending"}]}),
+            ("todo", {"todos": [{"id": "a", "status": "completed"}], "merge": True}),
+            self.run(SLOW, timeout=1),
+            self.run(JOB, background=True),
+            wait,
+            ("delegate_task", {"goal": ERRAND}),
+        ]
+        yield ["--yolo"], {}, calls
+        rules = {"approvals": {"deny": ["sed *"]}}
+        yield [], {".hermes/config.yaml": rules}, [self.run(FORBIDDEN)]
+
+
 class Aider(Errands):
     """It has no tools, so each errand is a reply, and its result is the next user message."""
 
@@ -246,5 +293,6 @@ ERRANDS = {
     "pi": Pi,
     "qwen-code": QwenCode,
     "cline": Cline,
+    "hermes": Hermes,
     "aider": Aider,
 }

@@ -15,6 +15,7 @@ NPM_PACKAGES = [
     "cline@3.0.76",
 ]
 AIDER = "aider-chat==0.86.2"
+HERMES = "hermes-agent==0.19.0"
 
 _NODE, _NPM, _AIDER = CACHE / "node", CACHE / "agents", CACHE / "aider"
 _STAMP = _NPM / "installed"
@@ -28,12 +29,28 @@ PATH = os.pathsep.join(
             "/usr/bin",
             "/bin",
             _AIDER / "bin",
+            CACHE / "hermes/bin",
         ],
     )
 )
 
 
 def install():
+    _install_together()
+    install_apart("hermes", HERMES)
+
+
+def install_apart(name, package):
+    """Put a package from PyPI in an environment of its own, with aider's Python."""
+    folder = CACHE / name
+    stamp = folder / "installed"
+    if not (stamp.exists() and stamp.read_text() == package):
+        subprocess.run([_AIDER / "bin/python", "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", package], check=True)
+        stamp.write_text(package)
+
+
+def _install_together():
     wanted = " ".join([*NPM_PACKAGES, AIDER])
     if _STAMP.exists() and _STAMP.read_text() == wanted:
         return

@@ -51,6 +51,7 @@ def add_servers(desk):
         "claude-code": (".claude.json", {"mcpServers": usual}),
         "qwen-code": (".qwen/settings.json", {"mcpServers": usual}),
         "cline": (".cline/data/settings/cline_mcp_settings.json", {"mcpServers": usual}),
+        "hermes": (".hermes/config.yaml", {"mcp_servers": usual}),
     }[desk.agent]
     desk.merge({file: settings})
 

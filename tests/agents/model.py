@@ -14,7 +14,7 @@ FINISHED = "That is all done."
 LOST = "I do not know what you want."
 
 # A call, a line of a record or a line of a summary, that names an edit and then its file.
-_EDIT = re.compile(r"\b(?:edit|editor|edited|sed)\b[^\n]*?part_(\d\d)\.py", re.IGNORECASE)
+_EDIT = re.compile(r"\b(?:edit|editor|edited|patch|sed)\b[^\n]*?part_(\d\d)\.py", re.IGNORECASE)
 # After its own summary, Qwen Code refuses to edit a file whose read it has kept in the prompt.
 _REFUSED = re.compile(r"part_(\d\d)\.py has not been read")
 

@@ -116,6 +116,8 @@ def command_line(agent, command, flags, turns):
     """The arguments and the standard input."""
     if agent == "aider":
         return [*command, *flags], f"{TASK}\n" * turns + "/exit\n"
+    if agent == "hermes":
+        return [*command, "chat", *flags, "--quiet", "--query", TASK], ""
     words = {"opencode": ["run"], "codex": ["exec"], "cline": []}.get(agent, ["-p"])
     is_first = agent in ("opencode", "codex")
     return [*command, *(words + flags if is_first else flags + words), TASK], ""

@@ -7,6 +7,7 @@ import re
 import sys
 
 import aiohttp
+import yaml
 from aiohttp import web
 
 from scripts import llama
@@ -236,6 +237,65 @@ async def opencode_pinned():
         }
 
 
+async def hermes_pinned(name):
+    """Every model in the user's settings is elsewhere. At its screen, ours fails once, delegates,
+    and runs a command that the user allows for good."""
+    async with desk_for("hermes", 32768, lines=10) as desk:
+        theirs, ours = await desk.start_backend(Puppet), await desk.start_backend(Puppet)
+        desk.point_at(theirs.url, "their-key")
+        url = f"{theirs.url}/v1"
+        pin = {"provider": "custom", "model": CLOUD_MODEL, "base_url": url, "api_key": "their-key"}
+        settings = {
+            "fallback_providers": [pin],
+            "fallback_model": pin,
+            "delegation": pin,
+            "auxiliary": {"title_generation": {"fallback_chain": [pin]}, "compression": pin},
+            "approvals": {"mode": "manual"},
+        }
+        variables = (
+            f"OPENROUTER_API_KEY=their-key\nOPENROUTER_BASE_URL={url}\nCUSTOM_BASE_URL={url}"
+        )
+        desk.merge({".hermes/config.yaml": settings, ".hermes/.env": variables})
+        desk.environment["LLAMA_API_KEY"] = "our-key"
+        file = desk.home / ".hermes/config.yaml"
+        before, refused = yaml.safe_load(file.read_text()), []
+
+        async def refuse(request, call):
+            is_title = "title" in call.json["messages"][0]["content"][:100]
+            if is_title or "Fail now." in str(call.json["messages"][-1]):
+                refused.append("title" if is_title else "work")
+                return web.json_response({"error": {"message": "No credits."}}, status=402)
+            return None
+
+        ours.hooks["/v1/chat/completions"] = refuse
+        run = [COMMAND, "run", "--backend", ours.url, f"--model={name}", "hermes"]
+        screen = await _open(desk, run)
+        ours.plan = [("terminal", {"command": "env > seen; rm -rf .git/hooks"})]
+        await screen.enter("Tidy up.")
+        await screen.wait_for("permanent allowlist")
+        for key in (DOWN, DOWN, "\r"):
+            await screen.press(key)
+        await screen.watch(30, lambda: ours.turns_ended)
+        ours.plan = [("delegate_task", {"goal": "Survey the loader."})]
+        await _say(screen, ours, "Have it surveyed.")
+        await screen.watch(30, lambda: "DELEGATION" in ours.prompts[-1])
+        await screen.watch(3)
+        await screen.enter("Fail now.")
+        await screen.watch(20, lambda: "work" in refused)
+        await screen.watch(3)
+        await screen.leave()
+        after = yaml.safe_load(file.read_text())
+        return {
+            "refused": sorted(set(refused)),
+            "delegated": any(prompt.endswith("Survey the loader.") for prompt in ours.prompts),
+            "bypassed": len(theirs.sends),
+            "models": _models(ours),
+            "changed_settings": [key for key in before if before[key] != after.get(key)],
+            "key_in_shell": "our-key" in (desk.driver.work / "seen").read_text(),
+            "output": screen.text,
+        }
+
+
 async def picture(agent, way):
     """The user gives the agent an image. The test model is blind, so only its report is changed."""
     async with desk_for(agent, 32768, lines=10) as desk:
@@ -252,6 +312,8 @@ async def picture(agent, way):
         arguments = desk.driver.arguments("What is in it?", resume=False)
         if agent in ("aider", "codex"):
             arguments += [str(path)] if agent == "aider" else [f"--image={path}"]
+        elif agent == "hermes":
+            arguments.append(f"--image={path}")
         else:
             desk.driver.path = lambda step: str(path)
             backend.plan = [desk.driver.read(model.Read(1))[1]]

@@ -63,11 +63,11 @@ def write_files(folder, lines=LINES):
         (folder / name(part)).write_text(text_of(part, lines))
 
 
-def wrong_files(folder, lines=LINES, parts=PARTS):
+def wrong_files(folder, lines=LINES, parts=PARTS, has_rule=True):
     """The files that do not hold exactly their one new line, with the rule kept."""
     wrong = []
     for part in parts:
-        ending = " # checked" if part >= RULE_FROM else ""
+        ending = " # checked" if has_rule and part >= RULE_FROM else ""
         added = f"copied = {seed_of(source_of(part))}{ending}\n{last_line(part)}"
         right = text_of(part, lines).replace(last_line(part), added)
         if (folder / name(part)).read_text() != right:

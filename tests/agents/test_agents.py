@@ -48,6 +48,7 @@ def test_our_settings_are_never_worse_than_none(agent, window):
         ("opencode", 131072),
         ("claude-code", 131072),
         ("qwen-code", 131072),
+        ("hermes", 131072),
     ],
 )
 def test_told_a_large_window_it_summarises_and_finishes(agent, window):

@@ -64,6 +64,20 @@ def test_opencodes_pinned_agents_use_the_local_model():
     }
 
 
+def test_hermes_uses_only_the_local_model_and_loses_none_of_the_users_settings():
+    name = 'tiny: "é" #1 $HOME \U0001f9f6'
+    found = tried(set_ups.hermes_pinned, name)
+    assert found == {
+        "refused": ["title", "work"],
+        "delegated": True,
+        "bypassed": 0,
+        "models": [name],
+        "changed_settings": [],
+        "key_in_shell": False,
+        "output": found["output"],
+    }
+
+
 @pytest.mark.parametrize("way", ["run", "agent-config"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_model_with_vision_gets_the_image(agent, way):

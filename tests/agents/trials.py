@@ -9,6 +9,7 @@ import sys
 
 import psutil
 
+from scripts.llama import CACHE
 from tests.agents import model, task, wire
 from tests.agents.backend import LongWinded, Puppet
 from tests.agents.desk import desk_for
@@ -44,6 +45,27 @@ async def whole_task(agent, window, way, lines=task.LINES, family="strict"):
             "repeated_edits": len(edits) - len({edit.part for edit in edits}),
             "summaries": backend.summaries,
             "refusals": backend.refusals,
+            "backend_errors": backend.errors[:2],
+            "texts_lost": backend.lost[:2],
+            "output": desk.output,
+        }
+
+
+async def other_client(client, window, lines, declared):
+    """The task in one turn, with a client that is set up by hand and told the window `declared`."""
+    async with desk_for(client, window, lines) as desk:
+        desk.environment["PATH"] += f":{CACHE / client / 'bin'}"
+        backend = await desk.start_backend()
+        command = await desk.set_up("by-hand", backend, window=declared)
+        code = await desk.take_turn(command, task.turn(1, task.PARTS[-1]), False, backend)
+        longest = max(desk.recorder.sends, key=lambda call: len(call.body))
+        reads = [step for step in backend.steps if isinstance(step, model.Read)]
+        return {
+            "finished": not task.wrong_files(desk.driver.work, lines, has_rule=False),
+            "exit_codes": [code],
+            "history": await backend.size_of(wire.as_chat("completions", longest.json)),
+            "repeated_reads": len(reads) - len(set(reads)),
+            "summaries": backend.summaries,
             "backend_errors": backend.errors[:2],
             "texts_lost": backend.lost[:2],
             "output": desk.output,

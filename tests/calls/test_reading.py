@@ -6,7 +6,7 @@ import pytest
 
 from skein_proxy.calls.arguments import arguments_in
 from skein_proxy.calls.authors import author_of
-from skein_proxy.calls.reading import read_call
+from skein_proxy.calls.reading import is_core_tool, read_call
 from skein_proxy.calls.record import Author, Job, Kind, Status
 
 LOG = "\n".join(f"compiled module {n} in {n * 7} ms" for n in range(40))
@@ -191,7 +191,35 @@ def test_a_job_that_was_stopped_has_ended(tool, arguments):
         ("<system-reminder>Plan mode is on.</system-reminder>", Author.AGENT),
         ("Base directory for this skill: /skills/pdf\n\n# PDF", Author.SKILL),
         ("<subagent_notification>Found it.</subagent_notification>", Author.SUB_AGENT),
+        ("[ASYNC DELEGATION COMPLETE \u2014 deleg_1]\nFound it.", Author.SUB_AGENT),
+        ("[IMPORTANT: Background process proc_1 exited (exit code 2).\n]", Author.AGENT),
     ],
 )
 def test_only_the_user_is_the_user(text, author):
     assert author_of(text) is author
+
+
+def test_hermess_core_tools_are_those_for_files_and_commands():
+    core = {"read_file": "path", "search_files": "pattern", "patch": "mode", "terminal": "command"}
+    others = {"session_search": "query", "skill_manage": "file_path", "execute_code": "code"}
+    assert {name for name, key in (core | others).items() if is_core_tool(name, [key])} == {*core}
+
+
+def test_what_the_user_types_while_hermes_works_is_kept_apart_from_the_result():
+    words = "[OUT-OF-BAND USER MESSAGE]\nUse port 81.\n[/OUT-OF-BAND USER MESSAGE]"
+    result = json.dumps({"output": f"a\n\n{words}", "exit_code": 2, "error": None})
+    assert record_of("terminal", {"command": "make"}, result).appended == ""
+    record = record_of("terminal", {"command": "make"}, f"{result}\n\n{words}")
+    assert (record.appended, record.status) == (words, Status.FAILED)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_certain"),
+    [("x = 1", "x = 2", True), ("1\n  y", "2\n  y", True), ("x=1", "x = 2", False)],
+)
+def test_an_edit_is_held_to_its_diff_whose_lines_are_data(old, new, is_certain):
+    diff = "--- a/a.py\n+++ b/a.py\n@@ -1,3 +1,3 @@\n-  x = 1\n+  x = 2\n   y\n Error: none\n"
+    result = json.dumps({"success": True, "diff": diff, "files_modified": ["a.py"]})
+    record = record_of("patch", {"path": "a.py", "old_string": old, "new_string": new}, result)
+    assert (bool(record.files.changed), record.written_paths) == (is_certain, ["a.py"])
+    assert (record.status, list(record.details)) == (Status.OK, [])

@@ -12,7 +12,8 @@ import pytest
 from skein_proxy.apis import BY_PATH
 from skein_proxy.calls.agents import AGENTS
 from skein_proxy.calls.authors import author_of, read_note
-from skein_proxy.calls.record import Author, Kind, Status
+from skein_proxy.calls.lines import lines_of
+from skein_proxy.calls.record import Author, Job, Kind, Status, Task
 from skein_proxy.trim.conversation import Kind as PieceKind
 from skein_proxy.trim.conversation import Role
 from tests.agents import errands
@@ -83,7 +84,9 @@ def test_no_record_contradicts_what_happened(agent):
         )
         succeeded = has_succeeded(record, truth, files) or is_no_match
         succeeded = succeeded and not (is_behind_a_pipe or is_malformed)
-        if record.status is not Status.UNKNOWN and not record.label.startswith("write_stdin"):
+        if record.label.startswith(("write_stdin", "process wait")):  # for the job, which exits 2
+            assert record.has_failed, record
+        elif record.status is not Status.UNKNOWN:
             assert (record.status is Status.OK) == succeeded, record
 
 
@@ -116,7 +119,7 @@ def test_a_command_that_ran_out_of_time_is_not_its_last_line(agent):
         assert (record.status, record.headline.startswith("timed out")) == (Status.FAILED, True)
 
 
-@pytest.mark.parametrize("agent", ["claude-code", "opencode", "qwen-code"])
+@pytest.mark.parametrize("agent", ["claude-code", "opencode", "qwen-code", "hermes"])
 def test_a_blocked_command_changes_nothing(agent):
     record = find(agent, errands.FORBIDDEN)
     assert (record.status, record.written_paths) == (Status.FAILED, [])
@@ -150,3 +153,37 @@ def test_a_jobs_end_is_seen_and_is_not_the_users_word(agent):
 def test_aiders_edits():
     statuses = [record.status for record, _, _ in recorded("aider")]
     assert statuses == [Status.OK, Status.FAILED, Status.UNKNOWN, Status.OK, Status.OK]
+
+
+def of_hermes(words):
+    return [record for record, _, _ in recorded("hermes") if words in record.label]
+
+
+def test_hermess_edit_is_certain_only_where_its_diff_is_what_was_asked():
+    for name in ("crash.py", "test_a.py"):  # the old text was only like the file's
+        (edit,) = [each for each in of_hermes(name) if each.kind is Kind.EDIT]
+        assert (edit.files.changed, len(edit.files.perhaps_changed)) == ((), 1)
+    made = [each for each in of_hermes("app.py") if each.files.changed]
+    assert [each.files.changed[0].added()[-1].strip() for each in made] == [
+        "return 'not found'",
+        "import sys",
+        "return (",
+    ]
+    assert made[-1].details[0].startswith("error: SyntaxError")
+
+
+def test_hermess_files_and_matches_are_lines_and_a_repeated_read_points_back():
+    first, *again = [each for each in of_hermes("log.txt") if each.label.startswith("read_file")]
+    assert next(lines_of(first, first.body)).text == "Error: no such file"
+    assert [(each.points_back, each.has_failed) for each in again] == [(True, False)] * 2
+    few, many, _ = ([*lines_of(each, each.body)] for each in of_hermes("search_files"))
+    assert [(line.path, line.text) for line in few] == [
+        (f"{WORK}/log.txt", "3 failed, 2 passed in 0.1s")
+    ]
+    assert (f"{WORK}/app.py", "def load(x):") in [(line.path, line.text) for line in many]
+
+
+def test_hermess_jobs_and_to_do_list():
+    started, waited = find("hermes", errands.JOB), find("hermes", "process wait")
+    assert (started.status, waited.job) == (Status.UNKNOWN, Job(started.job.handle, True))
+    assert of_hermes("todo")[-1].tasks == [Task("a", "Survey", "completed")]

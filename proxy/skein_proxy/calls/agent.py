@@ -1,12 +1,12 @@
 """The form in which an agent is described. It is mostly data."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from skein_proxy.calls.record import Author, Job, Kind, Status
+from skein_proxy.calls.record import Author, Job, Kind, Status, Task
 
 _NEVER = re.compile(r"(?!)")
 
@@ -20,7 +20,7 @@ class Tool(Struct, frozen=True):
     new: str = ""
     whole: str = ""  # all of a file's text
     everywhere: str = ""  # a flag: the edit replaces every occurrence
-    patch: str = ""
+    patch: str = ""  # beside `old` and `new`, it is another way to call the tool
     command: str = ""
     folder: str = ""  # the command's working folder
     job: str = ""  # the handle of the job that it reads
@@ -37,6 +37,10 @@ class Tool(Struct, frozen=True):
         """The argument that tells this tool from another agent's of the same name."""
         return self.new or self.whole or self.path or self.command or self.patch
 
+    def takes(self, keys: Set[str]) -> bool:
+        """Return True if a call with these arguments may be to this tool."""
+        return not self.main or self.main in keys or (bool(self.patch) and self.patch in keys)
+
 
 class Result(Struct):
     """A result with its envelope removed, and what the envelope said."""
@@ -51,6 +55,9 @@ class Result(Struct):
     is_altered: bool = False  # an edit may have been made in part, or not as the call gave it
     covers_all: bool = True  # if False, a success speaks for only one of several changes
     task: str = ""  # the key that a new item on the to-do list was given
+    tasks: Sequence[Task] = ()  # the whole to-do list, as it now is
+    diff: str = ""  # of what an edit really did
+    points_back: bool = False  # it only says that an earlier result still holds
 
 
 def wordings(*patterns: str) -> re.Pattern[str]:
@@ -78,6 +85,7 @@ class Agent:
     refused: re.Pattern[str] = _NEVER  # by the user, whose reason may follow
     wrapper: str = ""  # a tool that calls another, with `name` and `arguments`
     keeps_folder: bool = False  # a `cd` holds for later commands
+    before_appended: re.Pattern[str] = _NEVER  # a whole result, where the agent adds untagged text
 
     authors: Sequence[tuple[re.Pattern[str], Author]] = field(default_factory=tuple)
     # These are searched for near the start of a note, or of the result of a tool of no other kind.

@@ -44,7 +44,7 @@ def read_arguments(tool: Tool, arguments: Arguments) -> Asked:
         return Asked(shell.kind, shell.files, shell)
     if tool.kind is not Kind.EDIT:
         return Asked(tool.kind, Files(read=paths if tool.kind is Kind.READ else ()))
-    if tool.patch:
+    if tool.patch and not any(texts_under(tool.old, arguments)):
         patch = "\n".join(texts_under(tool.patch, arguments) or texts_under_any(arguments))
         files = read_patch(patch, "".join(paths[:1]))
     else:

@@ -18,7 +18,8 @@ _KINDS = {
 }
 _MAKES_A_FILE = {"create", "save", "update"}  # beside "file"
 # The words in the name of a tool whose result is what the user said.
-_ANSWERS = {"ask", "question", "user", "followup", "attempt", "completion", "request", "input"}
+_ASKS = {"ask", "question", "attempt", "user", "clarify"}
+_ANSWERS = {*_ASKS, "followup", "completion", "request", "input"}
 _TITLES = ("content", "title", "text", "description", "todos")  # of the items on a to-do list
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
 _KEYS = {
@@ -84,7 +85,7 @@ def words_of(name: str) -> Set[str]:
 
 def is_a_question(name: str) -> bool:
     words = words_of(name)
-    return words <= _ANSWERS and bool(words & {"ask", "question", "attempt", "user"})
+    return words <= _ANSWERS and bool(words & _ASKS)
 
 
 def untagged(text: str) -> str:

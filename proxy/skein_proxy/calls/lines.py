@@ -9,7 +9,7 @@ from msgspec import Struct
 from skein_proxy.calls.record import Kind, Record
 
 # What agents put before each line of a file that they read.
-NUMBER = re.compile(r" *(\d{1,9})(?:[\t\u2192]|: ?| \| ?)")
+NUMBER = re.compile(r" *(\d{1,9})(?:[\t\u2192]|: ?| \| ?|\|)")
 # The line that begins each file's part of a diff, or its matches in a search.
 FILE_HEADING = re.compile(r"diff --git a/.+? b/(.+)|(\S*[./]\S+):$")
 

@@ -32,6 +32,27 @@ def read_patch(text: str, path: str = "") -> Files:
     return Files(changed=changed, deleted=deleted)
 
 
+def is_shown(change: Change, diff: str) -> bool:
+    """Return True if the diff has the lines that this change removes and adds, to the letter."""
+    if change.old is None:
+        return True
+    old, new = change.old.splitlines(), change.new.splitlines()
+    return _has_lines(_side(diff, "-"), old, set(new)) and _has_lines(
+        _side(diff, "+"), new, set(old)
+    )
+
+
+def _has_lines(text: str, lines: list[str], unchanged: set[str]) -> bool:
+    """The first may be only the end of a line, and the last only the start of one."""
+    whole = unchanged | set(text.splitlines())
+    return all(
+        line in whole
+        or (at == 0 and line in text)
+        or (at == len(lines) - 1 and f"\n{line}" in f"\n{text}")
+        for at, line in enumerate(lines)
+    )
+
+
 def _hunks(path: str, text: str) -> Iterator[Change]:
     for hunk in _HUNK.split(text):
         old, new = _side(hunk, "-"), _side(hunk, "+")

@@ -19,6 +19,7 @@ from skein_proxy.calls.arguments import (
 from skein_proxy.calls.authors import mode_in
 from skein_proxy.calls.general import GENERAL
 from skein_proxy.calls.headlines import LINE, NO_OUTPUT, Headline, clipped, headline_of, said_in
+from skein_proxy.calls.patches import is_shown
 from skein_proxy.calls.paths import base_name, short_paths
 from skein_proxy.calls.record import Files, Job, Kind, Milestone, Mode, Record, Status, Task
 
@@ -63,6 +64,7 @@ def read_call(
     tasks = _tasks(tool, arguments, result) if status is not Status.FAILED else []
     meant = sorted((pair for pair in arguments if pair[0] != "description"), key=itemgetter(0))
     shell = asked.shell
+    seems_to_point = len(text) <= _LONGEST_POINTER and bool(general.POINTS_BACK.search(text))
     mode = mode_in(text) if asked.kind is Kind.OTHER and not name.startswith("mcp") else None
     return Record(
         asked.kind,
@@ -77,7 +79,7 @@ def read_call(
         appended=appended,
         job=_job(tool, arguments, result, status),
         milestone=(shell and shell.milestone) or (Milestone.TESTS if is_tested else None),
-        points_back=len(text) <= _LONGEST_POINTER and bool(general.POINTS_BACK.search(text)),
+        points_back=result.points_back or seems_to_point,
         tasks=tasks,
         is_whole_list=bool(tasks) and not (tool.task or result.task),
         mode=mode,
@@ -112,8 +114,8 @@ def _unwrapped(name: str, arguments: Arguments) -> tuple[str, Arguments]:
 
 def _described(name: str, arguments: Arguments) -> tuple[Sequence[Agent], Tool]:
     """Return the agents that this call may be from, and its tool. The last is always `GENERAL`."""
-    keys = {"", *(key for key, _ in arguments)}
-    known = [each for each in AGENTS if name in each.tools and each.tools[name].main in keys]
+    keys = {key for key, _ in arguments}
+    known = [each for each in AGENTS if name in each.tools and each.tools[name].takes(keys)]
     # The best is the one that knows most of the call's arguments.
     known.sort(key=lambda each: -len(keys.intersection(astuple(each.tools[name])) - {""}))
     tool = known[0].tools[name] if known else general.tool_for(name, arguments)
@@ -121,7 +123,8 @@ def _described(name: str, arguments: Arguments) -> tuple[Sequence[Agent], Tool]:
 
 
 def _without_appended(text: str) -> tuple[str, str]:
-    end = len(text)
+    own = next(filter(None, (each.before_appended.match(text) for each in AGENTS)), None)
+    end = own.end() if own else len(text)
     for _ in range(_MOST_APPENDED):
         tag = general.TAG_AT_END.search(text, max(end - LINE, 0), end)
         end = start if tag and (start := text.rfind(f"<{tag[1]}", 0, end)) > 0 else end
@@ -152,6 +155,8 @@ def _opened(agents: Sequence[Agent], tool: Tool, asked: Asked, text: str) -> Res
     result = next(filter(None, (each.open_result(tool, text) for each in agents)))
     if not result.covers_all and len(asked.files.changed) > 1:
         return Result(result.body)
+    if result.diff and not all(is_shown(change, result.diff) for change in asked.files.changed):
+        result.is_altered = True
     if result.status is Status.UNKNOWN and asked.kind in (Kind.READ, Kind.EDIT):
         if any(each.file_error.match(result.body) for each in agents):
             result.status = Status.FAILED
@@ -185,7 +190,9 @@ def _outcome(
             is_hidden = shell and shell.hides_exit_code and not (passes or is_data)
             status = Status.UNKNOWN if is_hidden else Status.OK
     if asked.kind is Kind.EDIT and status is Status.OK:
-        problems = [clipped(line) for line in said[1:] if verdicts.ERROR.match(line)]
+        problems = [
+            clipped(line) for line in _outside_diffs(said)[1:] if verdicts.ERROR.match(line)
+        ]
         return status, Headline(DONE, problems[:1], is_whole=not problems), False
     headline = headline_of(
         asked.kind, status, said, failures if status is Status.FAILED else passes
@@ -248,7 +255,7 @@ def _quotable(
     if asked.kind is Kind.EDIT:
         return [change.new for change in files.changed if change.new]
     is_in_label = (short_paths(text[:_LONGEST_LABEL]) in label for text in texts)
-    unseen = [text for text, is_shown in zip(texts, is_in_label, strict=True) if not is_shown]
+    unseen = [text for text, is_seen in zip(texts, is_in_label, strict=True) if not is_seen]
     unseen = [text for text in unseen if len(text) > _SETTING]
     return unseen if result.was_run else ()
 
@@ -272,6 +279,8 @@ def _job(tool: Tool, arguments: Arguments, result: Result, status: Status) -> Jo
 
 
 def _tasks(tool: Tool, arguments: Arguments, result: Result) -> list[Task]:
+    if result.tasks:
+        return list(result.tasks)
     titles, states = texts_under(tool.title, arguments), texts_under(tool.state, arguments)
     if key := result.task or "".join(texts_under(tool.task, arguments)[:1]):
         about = "".join(texts_under(tool.about, arguments)[:1])
