@@ -323,6 +323,7 @@ class Hermes(Driver):
     def own_files(self):
         settings = {
             "security": {"tirith_enabled": False, "allow_lazy_installs": False},  # both download
+            "lsp": {"enabled": False},  # it would download a language server
             "skills": {"creation_nudge_interval": 0},  # a second agent, in the background
         }
         return {".hermes/SOUL.md": NOTE, self._SETTINGS: settings}
@@ -336,7 +337,7 @@ class Hermes(Driver):
         return {".hermes/.env": "HERMES_STREAM_STALE_TIMEOUT=3"}, {}, []
 
     def read(self, step):
-        return "Reading.", ("read_file", {"path": self.path(step)})
+        return "Reading.", ("read_file", {"path": self.path(step), "limit": 2000})  # not its 500
 
     def edit(self, step):
         change = {"old_string": step.old, "new_string": step.new}

@@ -15,7 +15,7 @@ NPM_PACKAGES = [
     "cline@3.0.76",
 ]
 AIDER = "aider-chat==0.86.2"
-HERMES = "hermes-agent==0.19.0"
+HERMES = "hermes-agent[mcp]==0.19.0"
 
 _NODE, _NPM, _AIDER = CACHE / "node", CACHE / "agents", CACHE / "aider"
 _STAMP = _NPM / "installed"

@@ -148,6 +148,8 @@ async def empty_call(agent):
             desk.merge(
                 {".pi/agent/mcp.json": {"mcpServers": {"filesystem": {"exposure": "direct"}}}}
             )
+        elif agent == "hermes":  # likewise, once they are many
+            desk.merge({".hermes/config.yaml": {"tools": {"tool_search": {"enabled": "off"}}}})
         elif folder := {"claude-code": ".claude", "qwen-code": ".qwen"}.get(agent):
             desk.merge({f"{folder}/settings.json": {"permissions": {"allow": [name]}}})
         backend = await desk.start_backend(Caller)

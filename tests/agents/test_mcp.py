@@ -15,6 +15,7 @@ SMALLEST_WINDOWS = {
     "claude-code": 20480,
     "qwen-code": 40960,
     "cline": 32768,
+    "hermes": 20480,
 }
 
 

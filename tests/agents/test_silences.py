@@ -19,7 +19,7 @@ def test_it_outlasts_three_times_its_timer_in_prefill_and_in_the_queue(agent):
 @pytest.mark.parametrize("kind", silences.ERRORS)
 @pytest.mark.parametrize("agent", AGENTS)
 def test_it_takes_a_late_error_as_it_takes_the_status(agent, kind):
-    on_overflow = "stops" if agent in ("aider", "codex") else "compacts"
+    on_overflow = "stops" if agent in ("aider", "codex", "hermes") else "compacts"
     expected = on_overflow if kind == "overflow" else "retries"
     status, event = (tried(silences.error, agent, kind, is_late) for is_late in (False, True))
     assert (status["reaction"], event["reaction"]) == (expected, expected), event

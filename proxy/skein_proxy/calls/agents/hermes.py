@@ -129,6 +129,8 @@ AGENT = Agent(
         "todo": Tool(Kind.TODO, title="content", state="status"),
         "delegate_task": Tool(Kind.SUB_AGENT),
         "skill_view": Tool(Kind.LOAD),
+        "tool_search": Tool(Kind.LOAD),
+        "tool_describe": Tool(Kind.LOAD),
         "skill_manage": Tool(Kind.OTHER),
         "session_search": Tool(Kind.OTHER),  # of old conversations, and so no core tool
     },
@@ -139,6 +141,7 @@ AGENT = Agent(
         _NOT_RUN + "Invalid command: ",
     ),
     refused=wordings(_NOT_RUN + "BLOCKED: (?:User denied this|Command denied by user)"),
+    wrapper="tool_call",
     keeps_folder=True,
     before_appended=re.compile(
         rf"\{{.*\}}(?:{_LOOP_WARNING})?"

@@ -64,8 +64,8 @@ _TUI_RESUMES = (
 class Hermes(Agent):
     name = "hermes"
     program = "hermes"
-    install = "uv tool install --python 3.12 hermes-agent"
-    smallest_window = 24576
+    install = 'uv tool install --python 3.12 "hermes-agent[mcp]"'
+    smallest_window = 20480
     compacts_from = 110_000  # it does not start if it is told less than 64,000
     resume_arguments = ("--continue",)
     placeholder = r"\$\{"
