@@ -67,7 +67,7 @@ async def test_the_official_client_runs_to_three_times_the_window(ollama, start_
             ]
     sent = ollama.sends[-1].body.decode()
     assert NOTE.format(media="image") in sent
-    assert r"read a_4.py\nread b_4.py\n  {\"error\": \"no such file\"}" in sent
+    assert r'read a_4.py\nread b_4.py\n  {\"error\": \"no such file\"}' in sent
 
 
 async def test_the_window_is_the_one_that_each_request_gets(ollama, start_proxy):
