@@ -51,6 +51,7 @@ def add_servers(desk):
         "claude-code": (".claude.json", {"mcpServers": usual}),
         "qwen-code": (".qwen/settings.json", {"mcpServers": usual}),
         "cline": (".cline/data/settings/cline_mcp_settings.json", {"mcpServers": usual}),
+        "hermes": (".hermes/config.yaml", {"mcp_servers": usual}),
     }[desk.agent]
     desk.merge({file: settings})
 
@@ -147,6 +148,8 @@ async def empty_call(agent):
             desk.merge(
                 {".pi/agent/mcp.json": {"mcpServers": {"filesystem": {"exposure": "direct"}}}}
             )
+        elif agent == "hermes":  # likewise, once they are many
+            desk.merge({".hermes/config.yaml": {"tools": {"tool_search": {"enabled": "off"}}}})
         elif folder := {"claude-code": ".claude", "qwen-code": ".qwen"}.get(agent):
             desk.merge({f"{folder}/settings.json": {"permissions": {"allow": [name]}}})
         backend = await desk.start_backend(Caller)

@@ -56,6 +56,13 @@ def test_told_a_large_window_it_summarises_and_finishes(agent, window):
     assert found["summaries"] > 0
 
 
+def test_hermes_summarises_and_finishes_where_a_reply_may_come_first():
+    """A later summary of its own opens the conversation as a reply, which `strict` refuses."""
+    found = tried(trials.whole_task, "hermes", 131072, "run", 550, "qwen-3.5")
+    assert_finished(found)
+    assert found["summaries"] > 0
+
+
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_users_own_settings_and_history_apply_and_stay_as_they_are(agent):
     name = "org/tiny-GGUF:Q4_K_M"
