@@ -48,17 +48,11 @@ def test_our_settings_are_never_worse_than_none(agent, window):
         ("opencode", 131072),
         ("claude-code", 131072),
         ("qwen-code", 131072),
+        ("hermes", 131072),
     ],
 )
 def test_told_a_large_window_it_summarises_and_finishes(agent, window):
     found = tried(trials.whole_task, agent, window, "run", 400 if window < 100_000 else 550)
-    assert_finished(found)
-    assert found["summaries"] > 0
-
-
-def test_hermes_summarises_and_finishes_where_a_reply_may_come_first():
-    """A later summary of its own opens the conversation as a reply, which `strict` refuses."""
-    found = tried(trials.whole_task, "hermes", 131072, "run", 550, "qwen-3.5")
     assert_finished(found)
     assert found["summaries"] > 0
 

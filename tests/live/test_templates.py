@@ -94,6 +94,24 @@ async def test_gemma_is_mended_only_where_it_would_lose_a_result(http, servers, 
     assert "The port is 81." in await Client(http, servers("gemma-4").url).last_prompt()
 
 
+@pytest.mark.parametrize("family", ["ministral", "strict", "qwen-3.5"])
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("count", [1, 60])
+async def test_a_history_that_begins_with_a_reply_is_taken(
+    servers, start_proxy, api, family, count
+):
+    messages = [
+        system("Be brief."),
+        assistant("So far, so good."),
+        user("Go on."),
+        *steps(range(count)),
+    ]
+    reply = (await start_proxy(servers(family)).post(api, asking(api, messages))).assert_answered(
+        api
+    )
+    assert reply.trimmed.get("moved") == (None if family == "qwen-3.5" else 1)
+
+
 @pytest.mark.parametrize("kind", ["tiny", "hybrid"])
 @pytest.mark.parametrize("api", PATHS)
 async def test_a_note_after_every_result_keeps_the_cache(own_server, serve, start_proxy, api, kind):

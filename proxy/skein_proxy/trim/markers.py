@@ -64,6 +64,7 @@ REPEATED_END = "[This time it gave:]"
 FROM_SYSTEM = "<message_from_system>\n{}\n</message_from_system>"
 FROM_USER = "<message_from_user>\n{}\n</message_from_user>"
 GO_ON = "Go on."  # the reply before a user's image that follows a tool result
+BEGINNING = "[The conversation begins with your message.]"  # where a user turn must come first
 
 # Tools.
 STUB = "Call with no arguments to get its parameters."

@@ -24,6 +24,7 @@ from skein_proxy.trim.conversation import Role
 
 _NOTES = (shapes.SYSTEM, shapes.DEVELOPER)
 _RESULTS = (shapes.RESULT, shapes.RESULT_AND_WORDS)
+_MODELS = (shapes.REPLY, shapes.REPLY_ITEM, shapes.CALL)
 _HOSTS = (shapes.USER, *_RESULTS)
 
 
@@ -92,6 +93,9 @@ class _Arranger:
 
     def add(self, index: int, letter: str, message: Raw | Json, unanswered: bool = False) -> None:
         """Add a message. After an `unanswered` reply, another comes before any user turn."""
+        if not self._last and letter in _MODELS and Shape.REPLY_FIRST in self._refused:
+            self.changed.add(index)
+            self._open(shapes.USER, self._api.new_message("user", markers.BEGINNING))
         last = self._last
         if letter in _NOTES:
             self._add_note(index, letter, message)

@@ -39,6 +39,7 @@ class Shape(Enum):
     WORDS_AFTER_RESULT = "U[SD]*+[CR?][CRSD?]*+U|W[CRSD?]*+U", "UCRuAU"
     WORDS_BESIDE_RESULT = "W", "UCuR"  # a server may put the words before the results
     SEVERAL_REPLIES = "A(?=[SD]*+(?:C[CRWSD?]*+)?A)", "UAaU"
+    REPLY_FIRST = "^[SDCR?]*+[AI]", "SaUAU"  # as after a summary that is given as the model's
 
     def __init__(self, pattern: str, probes: str) -> None:
         self.pattern = re.compile(pattern)
