@@ -9,6 +9,7 @@ meter     a measure that a prompt must pass: tokens for the window, bytes for th
 reserve   room kept for the reply: a share of the window, up to a setting.
 ceiling   the prompt limit that we advertise: window minus reserve, or `max_safe_ctx` if smaller.
 cap       the most tokens that a request allows its reply, such as its `max_tokens`.
+shortage  a refusal that no figure explains. Prompts stay smaller until the next idle gap.
 pool      memory that a server's slots share, though each reports all of it as its window.
 look-up   a question to the backend about a model's limits. It never loads, swaps or wakes a model.
 survey    a look-up of every model, for the model list or the page.
