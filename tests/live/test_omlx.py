@@ -1,12 +1,14 @@
 """oMLX, through its double."""
 
 import asyncio
+import re
 
 import pytest
 
 from tests.support.client import PATHS, run_command
-from tests.support.conversations import TASK, prose, request, steps, tool_loop, user
+from tests.support.conversations import TASK, prose, request, steps, system, tool_loop, user
 from tests.support.other_servers import WINDOW, Omlx
+from tests.support.pages import newest_view, number
 
 
 @pytest.fixture
@@ -61,6 +63,33 @@ async def test_after_a_pause_a_long_history_goes_back_to_the_cut_that_worked(oml
     await asyncio.sleep(0.6)
     (await proxy.chat(messages)).assert_answered()
     assert omlx.sends[-1].body == before
+
+
+async def test_an_opening_of_over_two_thirds_of_the_memory_strands_no_run(omlx, start_proxy):
+    omlx.memory = 1700
+    proxy, start = start_proxy(omlx), [system(prose(1150)), user(TASK)]
+    for count in range(1, 20):
+        reply = (await proxy.chat([*start, *steps(range(count), 40)])).assert_answered()
+    assert (omlx.overflows, bool(reply.trimmed)) == (1, True)
+
+    await proxy.post("/_proxy/explain", request("chat", [system(prose(1600)), user(TASK)]))
+    (await proxy.chat([*start, *steps(range(20), 40)])).assert_answered()
+    page = (await proxy.get("/_proxy/")).body.decode()
+    assert omlx.overflows == 1
+    assert sum(map(number, re.findall(r'"tokens">([\d,]+)', page))) < WINDOW * 0.95
+
+
+async def test_an_error_in_a_200_is_not_shown_as_an_answer(omlx, start_proxy):
+    omlx.memory, omlx.is_late = 1, True
+    proxy = start_proxy(omlx)
+    assert (await proxy.chat("Hello")).json["error"]["code"] == "prefill_memory_exceeded"
+    assert "The model saw none of it" in await newest_view(proxy)
+
+
+async def test_with_no_window_listed_max_window_lets_the_cap_be_lowered(omlx, start_proxy):
+    omlx.counts_cap, omlx.lists_window = True, False
+    reply = await start_proxy(omlx, max_window=1900).chat("Hello", max_tokens=32000)
+    assert 1800 < reply.assert_answered().trimmed["cap"] < 1900
 
 
 async def test_if_no_trim_helps_its_own_error_comes_back_and_nothing_is_held_down(

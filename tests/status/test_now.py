@@ -139,9 +139,14 @@ async def test_a_lost_cache_is_named_with_its_cause(own_server, start_proxy):
 
     for _ in range(2):
         assert "cache was lost" not in await turn("It is noon.", tools)
+    for headers in ({"X-Skein-Trim": "off"}, None):
+        await proxy.chat(
+            [system("It is noon."), *history], headers, tools=tools, cache_prompt=False
+        )
+        assert "no new cut: perhaps" in await last_row(proxy)
     assert "no new cut: the system prompt changed." in await turn("By now it is one.", tools)
     assert "no new cut: the tools changed." in await turn("By now it is one.", [tool("a"), *tools])
     await proxy.chat([user(prose(900)), assistant("Yes."), user("Well?")])
     row = await turn("By now it is one.", [tool("a"), *tools])
     assert "no new cut: another conversation ran in between." in row
-    assert re.search(r'"reading">[\d.]+ s<.*"in the proxy">[\d.]+ s<', row)
+    assert re.search(r'reading">[\d.]+ s<.*"in the proxy">[\d.]+ s<', row)

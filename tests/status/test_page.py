@@ -51,6 +51,7 @@ async def test_conversations_with_their_cuts_and_the_servers_figures(
     slow = [n for n, each in enumerate(timings) if n and each["prompt_n"] > 250]
     assert [n for n, each in enumerate(cells) if "New cut" in each[8]] == slow != []
     assert await page.locator("rect.cut").count() == len(slow)
+    await expect(page.locator(".slowest")).to_contain_text("The server spent")
     await expect(page.locator(".cost")).to_contain_text(f"{len(slow)} cuts caused about")
     await assert_sound(page)
 
@@ -76,7 +77,9 @@ async def test_the_view_of_a_thousand_messages_with_markup(page, own_server, sta
     await expect(page.locator("#recent #s500")).to_contain_text(MARKUP)
     await expect(page.locator("#s500")).to_contain_text("does not fit whole")
     folded = page.locator("#journal tr:has(.instead)").first
-    await expect(folded).to_contain_text(re.compile(r"inside step \d+.*read src/file_", re.DOTALL))
+    await expect(folded).to_contain_text(
+        re.compile(r"added to step \d+.*read src/file_", re.DOTALL)
+    )
     await page.locator("#left_out summary").click()
     await assert_sound(page)
 
@@ -247,7 +250,7 @@ async def test_a_search_gives_each_steps_own_fate_and_the_share_of_a_paste(page,
     share = sum(line in sent for line in paste.splitlines()) / 170
     await page.goto(proxy.url + (await views(proxy))[0])
 
-    await page.get_by_role("searchbox").fill(paste.replace("\n", " "))
+    await page.get_by_role("searchbox").fill(paste)
     await page.keyboard.press("Enter")
     said = re.match(r"Partly. About (\d+)%", await page.get_by_role("status").inner_text())
     assert int(said[1]) / 100 == pytest.approx(share, abs=0.08) and 0.1 < share < 0.9

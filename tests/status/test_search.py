@@ -6,14 +6,17 @@ import random
 import pytest
 
 from skein_proxy.apis.prompt import peek
+from skein_proxy.calls.paths import short_paths
 from skein_proxy.fit.request import Attempt
 from skein_proxy.http.record import Sight
-from skein_proxy.status.search import Haystack
+from skein_proxy.status.search import Haystack, forms_sought
 from skein_proxy.status.texts import Texts
 from skein_proxy.trim.plan import plan
 from skein_proxy.trim.size import UNLIMITED, Size
 from tests.support.conversations import opening, request, step
 from tests.support.trimming import ALL_APIS, read
+
+PATH = "/home/me/projects/some_long_name/src/shared/types/and/more/file.py"
 
 
 def numbered(form):
@@ -82,7 +85,7 @@ def test_the_answer_is_yes_if_and_only_if_the_backend_got_the_lines(api):
             for rows in (range(at, at + 1), range(at, at + 3)):
                 tags = [f"{end}{number}x{n}{end}".encode() for n in rows for end in "az"]
                 was_sent = all(tag in body for tag in tags)
-                for between in " \n":  # a search box makes a space of each line break
+                for between in " \n":
                     found = texts.search(between.join(lines[n] for n in rows))
                     assert (found.was_sent, found.in_original) == (was_sent, True), (name, rows)
                     assert found.steps == {number + 2: was_sent}
@@ -91,7 +94,30 @@ def test_the_answer_is_yes_if_and_only_if_the_backend_got_the_lines(api):
     assert len(answers) > 1.8 * len(FORMS)  # nearly every form met both answers
 
 
-def test_lines_that_were_copied_with_their_numbers_or_escapes_are_found():
-    haystack = Haystack(['  a = "b"\n  c = 1'])
-    assert haystack.has('7\ta = "b"\n8\tc = 1') and haystack.has(r"a = \"b\"\nc = 1")
-    assert not haystack.has("a = 1")
+@pytest.mark.parametrize(
+    ("wanted", "is_found"),
+    [
+        ('7\ta = "b"\r\n8\tc = 1', True),
+        ('7: a = "b"\n8: c = 1', True),
+        ('7\u2192a = "b" 8\u2192c = 1', True),
+        ("8|c = 1", True),
+        (r"a = \"b\"\nc = 1", True),
+        (PATH, True),
+        ("a = 1", False),
+        ("404: c = 1", False),
+    ],
+)
+def test_a_text_is_found_as_people_copy_it(wanted, is_found):
+    haystack = Haystack(['  a = "b"\n  c = 1', f"read {short_paths(PATH)}"])
+    assert haystack.has(forms_sought(wanted)) == is_found
+
+
+def test_of_some_lines_the_missing_ones_are_told():
+    runs = Haystack(["a = 1\n[...]\nc = 3"]).runs("1: a = 1\n2: b = 2\n3:\n4: c = 3")
+    assert runs == [(True, "1: a = 1\n"), (False, "2: b = 2\n"), (True, "3:\n4: c = 3")]
+
+
+def test_a_lists_dash_is_not_taken_for_the_sign_of_a_patch():
+    diff, notes = "@@\n   - run: build\n+  - run: deploy", "# Allowed\n- never\ndelete it"
+    assert Haystack([diff]).has(forms_sought("  - run: build\n  - run: deploy"))
+    assert not Haystack([notes]).has(forms_sought("Allowed delete it"))

@@ -79,6 +79,15 @@ def test_a_shortage_is_no_ceiling_and_an_old_one_lets_the_next_retry_be_larger()
     for refused, now, kept_to in ((30_000, 0, 20_000), (60_000, 60, 20_000), (60_000, 900, 30_000)):
         limits.end_shortage()
         assert limits.usable == 65536
-        limits.saw_shortage(refused, now)
+        limits.saw_shortage(refused, 1000, now)
         assert limits.usable - limits.reserve == kept_to
         assert limits.ceiling.value == 57344
+
+
+def test_a_larger_prompt_that_was_answered_outdates_the_last_shortage():
+    limits = Limits(8192)
+    limits.saw_shortage(3000, 100, now=0)
+    limits.end_shortage()
+    limits.saw_answer(32_000, now=1)
+    limits.saw_shortage(60_000, 100, now=2)
+    assert limits.shortage == 32_000

@@ -212,9 +212,17 @@ class Visit:
             self.limits.saw_window(refusal.window, Source.REFUSAL, time.monotonic())
         self.catalog.announce(self.model)
 
-    def saw_shortage(self, refused_tokens: int) -> None:
-        self.limits.saw_shortage(refused_tokens, time.monotonic())
+    def saw_shortage(self, refused: int, fixed: int) -> None:
+        self.limits.saw_shortage(refused, fixed, time.monotonic())
         self.catalog.observer.ran_short(self.model)
+
+    def end_shortage(self) -> None:
+        """Let the server judge again. A trial leaves the limits of real requests as they are."""
+        self.limits = copy.copy(self.limits) if self.is_trial else self.limits
+        self.limits.end_shortage()
+
+    def saw_answer(self, tokens: int) -> None:
+        self.limits.saw_answer(tokens, time.monotonic())
 
     def saw_guard_accept_more(self) -> None:
         self.limits.saw_guard_accept_more(time.monotonic())

@@ -64,7 +64,7 @@ class Fitter:
             outcome = CannotFit(Obstacle.PINNED, Size(self._tokens)) if is_over else self.original
         failure = self._visit.model.failure
         if isinstance(outcome, CannotFit) and self._visit.limits.shortage:
-            self._visit.limits.end_shortage()  # it may be over, and only the server can tell
+            self._visit.end_shortage()  # it may be over, and only the server can tell
             return await self.prepare()
         if isinstance(outcome, CannotFit):
             # A client whose key is refused gets that refusal instead.
@@ -108,9 +108,13 @@ class Fitter:
 
     async def note_shortage(self, refusal: Refusal, refused: Attempt) -> None:
         """If no figure explains a refusal, keep this model's next prompts smaller than that one."""
-        if refusal.lacks_memory or not (any(self._visit.limits.values) or refusal.by_guard):
-            tokens = (await self._reckon(refused)).tokens
-            self._visit.saw_shortage(int(tokens * self.thread.factors[self._counter.is_exact]))
+        is_explained = any(self._visit.limits.values) or refusal.by_guard or refusal.counts_cap
+        if refusal.lacks_memory or not is_explained:
+            tokens, factor = (await self._reckon(refused)).tokens, self._factor
+            conversation = refused.conversation or (await self.request.document()).conversation
+            costs = refused.costs or await costs_of(self._counter, self.thread)
+            fixed = costs.of_fixed(conversation).tokens
+            self._visit.saw_shortage(int(tokens * factor), int(fixed * factor))
 
     async def after_cut_reply(self, cut_off: Attempt, tokens: int, thought: int) -> Attempt | None:
         """Return an attempt that leaves the reply more room, or None if too little is gained.
@@ -194,7 +198,7 @@ class Fitter:
         if tokens is None:
             ours = (await self._reckon(self.original)).tokens
             self.is_estimate = not self._counter.is_exact
-            tokens = int(ours * self.thread.factors[self._counter.is_exact])
+            tokens = int(ours * self._factor)
         return Size(tokens, self.request.guard_bytes(self.original))
 
     def _is_plainly_fine(self) -> bool:
@@ -358,6 +362,11 @@ class Fitter:
         assert attempt.trim
         differs = bool(attempt.report) and attempt.body != refused.body
         return differs and attempt.trim.size.tokens < size.tokens
+
+    @property
+    def _factor(self) -> float:
+        """The backend's tokens for each of ours."""
+        return self.thread.factors[self._counter.is_exact]
 
     @property
     def _counter(self) -> Counter:

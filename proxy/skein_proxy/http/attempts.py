@@ -127,6 +127,7 @@ class Attempts:
         visit, record, fitter = self._visit, self._record, self.fitter
         record.answered(ending.used)
         record.cut_off = ending.at_windows_end
+        visit.saw_answer(ending.used.prompt or 0)
         visit.look_again()
         if fitter:
             record.report = await audit(fitter, visit, attempt, ending.used, record.report)
@@ -173,7 +174,7 @@ class Attempts:
             await fitter.note_shortage(refusal, refused)
             outcome = CannotFit(Obstacle.REFUSED, await fitter.size())
         if isinstance(outcome, CannotFit) and sends_left and refusal.lacks_memory:
-            self._visit.limits.end_shortage(was_false=True)
+            self._visit.limits.undo_shortage()
             return None  # no trim helps, and the server's own words say what would
         return await self._chosen(fitter, outcome)
 

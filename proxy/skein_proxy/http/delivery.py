@@ -56,7 +56,10 @@ class Delivery:
         if reply.ending is None:
             passed = self._outlet.headers(reply.headers)
             return await relay(self._outlet.request, reply.response, passed)
-        await self._attempts.answered(attempt, reply.ending)
+        if reply.error:
+            self._record.fail(500, "backend_error")
+        else:
+            await self._attempts.answered(attempt, reply.ending)
         changed = None if self._verbatim else self._changed(attempt, reply.parsed)
         body = msgspec.json.encode(changed) if changed else reply.body
         return web.Response(body=body, headers=self._outlet.headers(reply.headers))

@@ -64,7 +64,7 @@ class Record(Struct):
     cut_off: bool = False  # the reply that the client got stopped at the window's end
     advice: tuple[str, ...] = ()  # warnings about the set-up, each of which is logged once
     ceiling: int | None = None  # as it was when the request ended
-    window: int | None = None  # likewise
+    in_force: tuple[int, int] | None = None  # likewise; see `Limits`
     failure: str | None = None  # a code
     cause: str | None = None  # the message of our own error
     private: str = ""  # more of that message, which only this machine's peers may see

@@ -34,7 +34,7 @@ class Activity:
     def finished(self, record: Record) -> None:
         record.seconds = time.monotonic() - record.began if record.began else 0
         if record.model:
-            record.ceiling, record.window = _ceiling(record.model), record.model.limits.allowed
+            record.ceiling, record.in_force = _ceiling(record.model), record.model.limits.in_force
             self.tally.count(_trim_of(record))
         if record.model or record.is_untrimmable:
             self.history.add(record)

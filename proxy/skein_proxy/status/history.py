@@ -42,7 +42,7 @@ class Exchanged:
     has_new_tools: bool = False
     follows_another: bool = False  # a request of another conversation ran in between
     size: int = 0  # the bytes that were sent
-    hashes: tuple[int, int] = 0, 0  # of the system prompt and the tools that were sent
+    hashes: tuple[int, int] | None = None  # of the system prompt and the tools that were sent
     sight: Sight | None = None
     steps: Sequence[Step] = ()
     usage: Usage | None = None
@@ -126,8 +126,9 @@ class History:
         if before:
             request.is_cut = record.cut not in (None, before.record.cut)
             request.grew_by = max(record.whole - before.record.whole, 0)
-            request.has_new_system = request.hashes[0] != before.hashes[0]
-            request.has_new_tools = request.hashes[1] != before.hashes[1]
+            if request.hashes and before.hashes:
+                request.has_new_system = request.hashes[0] != before.hashes[0]
+                request.has_new_tools = request.hashes[1] != before.hashes[1]
             request.follows_another = self._last_answered is not before
             if before.sight and not (self._keeps_text or before.sight.sent.trim):
                 self._reduce(before)  # its text served only the bar of the latest prompt

@@ -24,24 +24,26 @@ def summary(bar: Bar, is_local: bool) -> str:
         if tokens >= bar.opening * _WORTH_NAMING / 2
     ]
     return (
-        f"Before any work, every prompt spends {bar.opening:,} tokens, or "
+        f"Before any work, every prompt spends about {bar.opening:,} tokens, or "
         f"{bar.opening / bar.total:.0%} of the window. Most go to {_listed(named)}."
     )
 
 
 def remedies(bar: Bar, is_local: bool) -> Iterator[str]:
     least = bar.opening * _WORTH_NAMING
-    large = [each for each in bar.usage.groups if each.size.tokens * bar.scale >= least]
+    large = (each for each in bar.usage.groups if each.size.tokens * bar.scale >= least)
     servers = [each for each in large if each.size.name]
-    if unused := [_name(each, is_local) for each in servers if not each.is_called]:
-        yield f"Turn off {_listed(unused)} in the agent's settings. None has been called."
-    elif servers:
-        yield "Turn off the MCP tools that you do not need, in the agent's settings."
-    if bar.usage.unused and len(servers) < len(large):
+    for server in servers:
+        name, tokens = _name(server, is_local), round(server.size.tokens * bar.scale)
+        if server.is_called:
+            yield f"Turn off those that you do not need among {name} (up to {tokens:,})."
+        else:
+            yield f"Turn off {name} in the agent's settings ({tokens:,}). None has been called."
+    if (tokens := round(bar.usage.unused_tokens * bar.scale)) >= least:
         such_as = f", such as {_listed(list(bar.usage.unused))}" if is_local else ""
-        yield f"Turn off the agent's own tools that it has not called{such_as}."
-    if bar.parts.get(Part.NOTES, 0) >= least:
-        yield "Shorten the project's AGENTS.md or CLAUDE.md, and turn off unused skills."
+        yield f"Turn off the agent's own tools that it has not called{such_as} ({tokens:,})."
+    if (tokens := bar.parts.get(Part.NOTES, 0)) >= least:
+        yield f"Shorten AGENTS.md or CLAUDE.md, and turn off unused skills (up to {tokens:,})."
     yield "Give the model a larger context window."
 
 

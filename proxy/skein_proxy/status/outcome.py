@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from skein_proxy.http.record import Record
-from skein_proxy.status.cost import duration, has_lost_cache, seconds_lost
+from skein_proxy.status.cost import duration, has_lost_cache, read_again, seconds_lost
 from skein_proxy.status.history import Exchanged
 
 # A backend's own message may quote the prompt, so the page says what its status or our code means.
 _CAUSES: dict[str | int, str] = {
-    "backend_error": "The server reported an error in mid-stream. Its own log has more.",
+    "backend_error": "The server began a reply, then reported an error. Its own log has more.",
     "backend_reply_broken": "The server's reply broke off. Look in its log for a crash.",
     "pool_full": "Requests that ran together filled the memory that they share in the server.",
     400: "The server refused the request.",
@@ -57,7 +57,9 @@ def changes(request: Exchanged) -> Iterator[str]:
     if record.is_untrimmable:
         yield f"This request to {record.path} is not trimmed, so the server may cut it unseen."
     elif request.is_cut:
-        yield f"New cut, which cost {duration(seconds_lost(request))}."
+        again = f"{'' if record.reused is not None else 'up to '}{read_again(request):,}"
+        lost = duration(seconds_lost(request))
+        yield f"New cut. Making it, and reading {again} old tokens again, cost {lost}."
     elif record.cut is not None and report and not report.touches_history:
         yield "Only tools or lists of skills were shortened."
     elif record.cut is not None:

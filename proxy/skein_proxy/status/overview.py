@@ -62,10 +62,8 @@ def bar_of(request: Exchanged) -> Bar | None:
         return None
     if request.number:
         tokens = record.sent or request.usage.tokens
-        return Bar.of(request.usage, tokens, record.window, record.ceiling)
-    limits = record.model.limits
-    ceiling = limits.ceiling.value if limits.ceiling else None
-    return Bar.of(request.usage, now.tokens_in(request), limits.allowed, ceiling)
+        return Bar.of(request.usage, tokens, record.in_force)
+    return Bar.of(request.usage, now.tokens_in(request), record.model.limits.in_force)
 
 
 def _latest(dialogue: Dialogue) -> Exchanged | None:

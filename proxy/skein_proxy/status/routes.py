@@ -24,6 +24,7 @@ from skein_proxy.status.activity import Activity
 from skein_proxy.status.explain import explain
 from skein_proxy.status.history import MOST_REQUESTS
 from skein_proxy.status.overview import Overview, measure
+from skein_proxy.status.steps import Part
 from skein_proxy.status.watch import Watch, survey
 
 PREFIX = "/_proxy/"
@@ -102,6 +103,7 @@ class Status:
             warnings=self._activity.warnings,
             running=list(history.running.values()),
             overview=overview,
+            parts=[part for part in Part if part is not Part.LEFT_OUT],
             address=f"{request.scheme}://{request.host}",
             is_single=bool(chosen),
             rows=MOST_REQUESTS if chosen else _ROWS,

@@ -21,9 +21,9 @@ class Part(Enum):
     ORDERS = "Orders", "Your task, and the skills, plans and to-do list that are in force."
     JOURNAL = (
         "Journal",
-        "The story so far: your messages, what the model said, and a line for each old tool call.",
+        "The story so far: your messages, what the model said, and a line for each old call.",
     )
-    WORKING_SET = "Working set", "Old text that the model is likely to need, word for word."
+    WORKING_SET = "Working set", "Old lines, and whole long results, that the model may need."
     RECENT = "Recent steps", "The newest steps. Until a cut is needed, that is all of them."
     FREE = "Free", "What the next steps can fill before the next cut."
     REPLY = "Room for the reply", "Kept for what the model writes."
@@ -112,7 +112,7 @@ class Fates:
         if not traces and turn.number not in self._shown:  # as most of a long history is
             part, fate, why = Part.LEFT_OUT, StepFate.LEFT_OUT, why_dropped(turn, False)
             return Step(turn.number + 1, turn.voice, tools, part, fate, why, tokens, None)
-        reason: Reason | None = why_dropped(turn, True)
+        reason: Reason | None = why_dropped(turn, False)
         if shown := self._shown.get(turn.number):
             part, host = part_of(shown, self._trim), None
             fate, reason = _fate_of(shown, self.sent_for(turn))

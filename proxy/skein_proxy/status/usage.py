@@ -35,6 +35,7 @@ class Usage(Struct, frozen=True):
     parts: Mapping[Part, int]
     groups: Sequence[Group]  # largest first
     unused: Sequence[str]  # the largest of the agent's own tools that were never called
+    unused_tokens: int  # in all such tools
 
     @classmethod
     def of(cls, prompt: Planned) -> "Usage":
@@ -48,7 +49,9 @@ class Usage(Struct, frozen=True):
         ]
         unused = [tool for tool in tools if not (tool.group or tool.is_core or tool.name in called)]
         largest = sorted(unused, key=json_bytes, reverse=True)[:_TOOLS_NAMED]
-        return cls(_parts(prompt), groups, [tool.name[:_LONGEST_NAME] for tool in largest])
+        share = sum(map(json_bytes, unused)) / max(sum(map(json_bytes, tools)), 1)
+        names = [tool.name[:_LONGEST_NAME] for tool in largest]
+        return cls(_parts(prompt), groups, names, int(prompt.costs.template.base * share))
 
     @property
     def tokens(self) -> int:
@@ -63,11 +66,12 @@ class Bar(Struct, frozen=True):
     parts: Mapping[Part, int]
 
     @classmethod
-    def of(cls, usage: Usage, tokens: int, window: int | None, ceiling: int | None) -> "Bar":
+    def of(cls, usage: Usage, tokens: int, limits: tuple[int, int] | None) -> "Bar":
         scale = tokens / max(usage.tokens, 1)
         parts = {part: round(usage.parts.get(part, 0) * scale) for part in Part}
         parts[max(parts, key=parts.__getitem__)] += tokens - sum(parts.values())
-        if window and ceiling:
+        if limits:
+            window, ceiling = limits
             parts[Part.FREE] = max(ceiling - tokens, 0)
             parts[Part.REPLY] = max(window - tokens - parts[Part.FREE], 0)
         return cls(usage, scale, {part: size for part, size in parts.items() if size > 0})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 _STEP_DOWN = 2 / 3  # of a prompt that was refused with no figure
+_ROOM_TO_WORK = 1.1  # the least that a prompt needs, as a multiple of its system prompt and tools
 _SHORTAGE_LASTS = 600  # seconds, after which the next retry may be one step larger
 
 
@@ -47,6 +48,7 @@ class Limits:
         self.shortage: int | None = None  # the most tokens in a prompt, until the next idle gap
         self.usable: int | None = None  # the window that prompts are fitted to
         self.last_shortage: Figure | None = None
+        self._before_shortage: tuple[int | None, Figure | None] = None, None
         self.guard: Figure | None = None  # max_safe_ctx
         self.ceiling: Ceiling | None = None
         self.values: tuple[int | None, int | None] = None, None  # of the window and the guard
@@ -61,6 +63,14 @@ class Limits:
     def allowed(self) -> int | None:
         """The window that we advertise."""
         return self.max_window or self.values[0]
+
+    @property
+    def in_force(self) -> tuple[int, int] | None:
+        """The usable window, and the most of it that a prompt may take."""
+        if not self.usable:
+            return None
+        most = self.usable - self.reserve
+        return self.usable, min(self.ceiling.value, most) if self.ceiling else most
 
     @property
     def is_lowered(self) -> bool:
@@ -114,23 +124,32 @@ class Limits:
             self.guard = Figure(self._fit, Source.FIT, now) if self._fit else None
             self._update()
 
-    def saw_shortage(self, refused_tokens: int, now: float) -> None:
-        """Keep prompts well below one that was refused.
+    def saw_shortage(self, refused: int, fixed: int, now: float) -> None:
+        """Keep prompts well below one that was refused, of whose tokens `fixed` cannot be cut.
 
         A history may have grown to many times what the server takes, and there are only three
         sends. So the retry is no larger than in the last shortage, whose cut may still be cached.
         """
-        self.shortage = max(int(refused_tokens * _STEP_DOWN), 1)
-        if last := self.last_shortage:
+        self._before_shortage = self.shortage, self.last_shortage
+        self.shortage = max(int(refused * _STEP_DOWN), (refused + fixed) // 2, 1)
+        if (last := self.last_shortage) and last.value > fixed * _ROOM_TO_WORK:
             is_old = now - last.seen_at > _SHORTAGE_LASTS
             self.shortage = min(self.shortage, int(last.value / (_STEP_DOWN if is_old else 1)))
         self.last_shortage = Figure(self.shortage, Source.REFUSAL, now)
         self._update()
 
-    def end_shortage(self, was_false: bool = False) -> None:
-        """`was_false` says that no prompt can be that small, so the size was not the cause."""
+    def saw_answer(self, tokens: int, now: float) -> None:
+        """Note that the server took a prompt of this size, whatever an earlier shortage was."""
+        if self.last_shortage and tokens > self.last_shortage.value and not self.shortage:
+            self.last_shortage = Figure(tokens, Source.REFUSAL, now)
+
+    def end_shortage(self) -> None:
         self.shortage = None
-        self.last_shortage = None if was_false else self.last_shortage
+        self._update()
+
+    def undo_shortage(self) -> None:
+        """Take the last one back: no prompt can be that small, so its size was not the cause."""
+        self.shortage, self.last_shortage = self._before_shortage
         self._update()
 
     def _reserve_in(self, window: int) -> int:

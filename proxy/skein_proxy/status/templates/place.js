@@ -12,3 +12,10 @@ addEventListener("pagehide", () => {
   const open = lists.filter((list) => list.open).map((list) => list.id);
   sessionStorage.setItem("place", JSON.stringify({ place, open, top: scrollY }));
 });
+
+// The search box takes several lines, but Enter alone searches, as in any other.
+document.getElementById("q")?.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+});
