@@ -223,3 +223,9 @@ def test_an_edit_is_held_to_its_diff_whose_lines_are_data(old, new, is_certain):
     record = record_of("patch", {"path": "a.py", "old_string": old, "new_string": new}, result)
     assert (bool(record.files.changed), record.written_paths) == (is_certain, ["a.py"])
     assert (record.status, list(record.details)) == (Status.OK, [])
+
+
+@pytest.mark.parametrize("name", ["todo", "todowrite", "TodoWrite"])
+@pytest.mark.parametrize("item", ["Ship", {"content": "Ship"}, {"title": "Ship", "status": "open"}])
+def test_a_to_do_list_is_read_in_any_form_under_a_known_tools_name(name, item):
+    assert [task.title for task in record_of(name, {"todos": [item]}, "ok").tasks] == ["Ship"]

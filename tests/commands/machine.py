@@ -1,6 +1,7 @@
 """A user's machine, with small stand-ins for the agents. The real ones are in tests/agents."""
 
 import json
+import signal
 import sys
 import textwrap
 
@@ -70,5 +71,11 @@ class Machine:
     def at_terminal(self, *command):
         environment = clean_environment(**self.environment, PS1="ready> ", TERM="dumb")
         return pexpect.spawn(
-            command[0], list(command[1:]), env=environment, encoding="utf-8", timeout=30
+            command[0],
+            list(command[1:]),
+            env=environment,
+            encoding="utf-8",
+            timeout=30,
+            # Tests that run as a background job would hand down an ignored Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )

@@ -118,7 +118,10 @@ def _described(name: str, arguments: Arguments) -> tuple[Sequence[Agent], Tool]:
     known = [each for each in AGENTS if name in each.tools and each.tools[name].takes(keys)]
     # The best is the one that knows most of the call's arguments.
     known.sort(key=lambda each: -len(keys.intersection(astuple(each.tools[name])) - {""}))
-    tool = known[0].tools[name] if known else general.tool_for(name, arguments)
+    tool = known[0].tools[name] if known else None
+    # Many clients name their to-do lists alike, and differ in what they call an item's title.
+    if not tool or (tool.title and not tool.task and tool.title not in keys):
+        tool = general.tool_for(name, arguments)
     return [*known, GENERAL], tool
 
 
