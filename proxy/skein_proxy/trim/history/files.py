@@ -101,12 +101,14 @@ class Files:
 
     def replaced(self, call: Call, source: Item | Change) -> Set[int]:
         """Return the rows of a result, or of what an edit wrote, that later edits replaced."""
-        events = tuple(each for each in islice(self.since(call), _MOST_CHANGES) if each.change)
-        if not events:
+        # A call must not keep events: they lead back to it, and such a cycle is never collected.
+        events = islice(self.since(call), _MOST_CHANGES)
+        edits = [(each.path, each.change) for each in events if each.change]
+        if not edits:
             return frozenset()
         known = call.replaced.get(source)
-        if known is None or known[0] != events:
-            known = call.replaced[source] = events, _replaced(call, source, events)
+        if known is None or known[0] != edits:
+            known = call.replaced[source] = edits, _replaced(call, source, edits)
         return known[1]
 
     def is_too_old(self, call: Call) -> bool:
@@ -175,11 +177,12 @@ def _written(change: Change) -> list[Line]:
     return [Line(row, change.path, text) for row, text in enumerate(change.new.split("\n"))]
 
 
-def _replaced(call: Call, source: Item | Change, events: Sequence[Event]) -> Set[int]:
+def _replaced(call: Call, source: Item | Change, edits: Sequence[tuple[str, Change]]) -> Set[int]:
+    """`edits` are the later changes, each with its file's resolved path, newest first."""
     lines = _written(source) if isinstance(source, Change) else lines_of(call.record, source.plain)
     rows: set[int] = set()
     for path, own in groupby(lines, attrgetter("path")):
         place = resolved(path, call.folder)
-        changes = [each.change for each in reversed(events) if each.path == place and each.change]
+        changes = [change for edited, change in reversed(edits) if edited == place]
         rows |= replaced_rows(list(own), changes) if changes else set()
     return rows

@@ -86,7 +86,7 @@ class Call:
     folder: str = ""  # the working folder that its relative paths are in, if that is known
     repeats: "Call | None" = None  # the first of a silent run of calls with this same line
     start: int = 0  # where a written call begins in the reply's text
-    # For each of its texts, the rows that some later events replaced. See `files`.
+    # For each of its texts, the rows that some later edits replaced. See `files`.
     replaced: dict[object, tuple[object, Set[int]]] = field(default_factory=dict)
 
     @cached_property
